@@ -1,0 +1,20 @@
+"""The whole job in a few minutes on a CPU, on a synthetic corpus that it draws itself.
+
+    tsr --config=demo
+
+The glosses are movements of a drawn figure, so the scores say nothing about real signing.
+"""
+
+from ml_collections import ConfigDict
+
+from tsr_jax.defaults import default_config
+
+
+def get_config(base: str = "vac") -> ConfigDict:
+    config = default_config(base)
+    config.factor = 4
+    config.data.update(reader="synthetic", size=32, margin=2)
+    config.model.update(extractor="small", width=64, dropout=0.1)
+    config.stage1.update(epochs=12, batch_size=4, learning_rate=3e-3, decay_epochs=(9,), save_every=3, shapes=2)
+    config.stage2.update(epochs=12, batch_size=4, learning_rate=3e-3, decay_epochs=(9,), save_every=3, shapes=2)
+    return config

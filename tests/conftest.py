@@ -1,0 +1,33 @@
+from pathlib import Path
+
+import pytest
+
+from tsr_jax.main import main
+from tsr_jax.runtime import enable_compilation_cache
+
+enable_compilation_cache()
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).parents[2] / "shared"
+    if not folder.is_dir():
+        pytest.skip("needs the reference data in ../shared, which may not be redistributed")
+    return folder
+
+
+@pytest.fixture
+def tsr(capsys):
+    """Runs the command line, checks its exit code, and gives its stdout and stderr."""
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        try:
+            code = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            code = stop.code
+        output = capsys.readouterr()
+        assert code == status, output.err
+        return output
+
+    return run

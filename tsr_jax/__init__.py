@@ -1,0 +1,31 @@
+"""Continuous sign language recognition in JAX: video in, glosses out."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tsr_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from tsr_jax.inference.recognizer import Recognizer
+
+__all__ = ["InputError", "load"]
+
+
+def load(model: str | Path, *, code: str | Path | None = None, precision: str = "auto") -> Recognizer:
+    """Opens a model folder, or the work directory that holds one.
+
+    Args:
+        model: The folder.
+        code: The Python file that defines the model's networks, if they are your own.
+        precision: `float32`, `bfloat16`, or `auto` for bfloat16 where the accelerator has it.
+    """
+    # Imported here because Flax takes seconds to load, and `score` and `--help` do not need it.
+    from tsr_jax.inference.folder import load_model
+    from tsr_jax.inference.recognizer import Recognizer
+    from tsr_jax.runtime import enable_compilation_cache
+    from tsr_jax.user_code import load_code
+
+    enable_compilation_cache()
+    return Recognizer(load_model(Path(model)), load_code(code), precision)

@@ -1,0 +1,1 @@
+"""CTC losses, decoding and alignment. Class 0 is the blank."""

@@ -1,0 +1,1 @@
+"""Corpus readers, video decoding, the frame store and packed batches."""

@@ -1,0 +1,45 @@
+"""What a corpus reader gives: a list of clips, and nothing decoded."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+SPLITS = ("train", "dev", "test")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a clip's frames are."""
+
+    path: Path  # a video file or a folder of frames
+    folder_fps: float = 0.0  # the rate of a folder; 0 takes it to be the model's
+    first_frame: int | None = None  # the number that a folder's frames must count up from, where known
+    frame_count: int | None = None  # how many frames a folder must hold, where known
+
+
+@dataclass(frozen=True)
+class Clip:
+    id: str
+    split: str  # one of SPLITS, or empty until `splits.assign` has run
+    glosses: tuple[str, ...]
+    source: Source
+    origin: str  # the file and row that list the clip, for messages
+    signer: str = ""
+    recording: str = ""
+
+
+@dataclass(frozen=True)
+class Corpus:
+    clips: list[Clip]
+    protocol: str = "plain"
+    synthetic: bool = False
+    # Readers pass faults on, so that they are reported together with those of the videos.
+    faults: list[str] = field(default_factory=list)
+    # The folder of an official release. Nothing is written under it, and its own duplicates are accepted.
+    release: Path | None = None
+
+    def indices(self, split: str) -> list[int]:
+        return [index for index, clip in enumerate(self.clips) if clip.split == split]
+
+    def vocabulary(self) -> tuple[str, ...]:
+        """The sorted glosses of train. Gloss i is class i + 1."""
+        return tuple(sorted({gloss for clip in self.clips if clip.split == "train" for gloss in clip.glosses}))

@@ -1,0 +1,123 @@
+"""The batch plan: what each training step reads, as a pure function of seed, step and clip lengths."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+BUCKET_SAMPLES = 2000
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    flip: float  # the chance of mirroring a clip
+    stretch: float  # the most that a clip's length changes, as a share
+    min_frames: int
+    max_frames: int  # 0 for no bound
+    multiple: int
+
+    def lengths(self, frames: np.ndarray, draws: np.ndarray | float) -> np.ndarray:
+        """New lengths for clips of `frames` frames, given draws in [-1, 1]."""
+        if not self.stretch:
+            return frames
+        stretched = np.clip((frames * (1 + self.stretch * draws)).astype(int), self.min_frames, self.max_frames or None)
+        return -(-stretched // self.multiple) * self.multiple
+
+
+class ClipPlan(NamedTuple):
+    clip: int  # among the training clips
+    frames: np.ndarray  # (time,), the stored frame that each step of the stretched clip shows
+    kept: np.ndarray  # (ceil(time / factor),), the steps that go through the extractor
+    corner: tuple[int, int]
+    flip: bool
+
+
+class Bucket(NamedTuple):
+    """One compiled shape, in kept frames."""
+
+    total: int
+    longest: int
+
+
+def sample_positions(length: int, factor: int, sampling: str, rng: np.random.Generator) -> np.ndarray:
+    """The ceil(length / factor) ascending positions that a sampler keeps."""
+    starts = np.arange(0, length, factor)
+    if sampling == "equal":
+        return starts
+    if sampling == "random":
+        return np.sort(rng.choice(length, len(starts), replace=False))
+    return starts + rng.integers(factor, size=len(starts)) * (starts + factor <= length)
+
+
+class BatchPlan:
+    """Plans any step on its own, so the step number is all that resuming needs."""
+
+    def __init__(
+        self,
+        lengths: np.ndarray,
+        *,
+        seed: tuple[int, ...],
+        batch_size: int,
+        augmentation: Augmentation,
+        margin: int,
+        shapes: int,
+        factor: int = 1,
+        sampling: str = "equal",
+    ):
+        self.lengths, self.seed, self.augmentation, self.margin = lengths, seed, augmentation, margin
+        self.factor, self.sampling = factor, sampling
+        self.batch_size = min(batch_size, len(lengths))
+        self.steps_per_epoch = math.ceil(len(lengths) / self.batch_size)
+        self.buckets = self._choose_buckets(shapes)
+
+    def rng(self, purpose: str, number: int) -> np.random.Generator:
+        return np.random.default_rng([*self.seed, number, *purpose.encode()])
+
+    def clips(self, step: int) -> list[ClipPlan]:
+        epoch, batch = divmod(step, self.steps_per_epoch)
+        order = self.rng("order", epoch).permutation(len(self.lengths))
+        # The last batch of an epoch is filled from its first.
+        chosen = order.take(np.arange(self.batch_size) + batch * self.batch_size, mode="wrap")
+        rng = self.rng("clips", step)
+        stretched = self.augmentation.lengths(self.lengths[chosen], rng.uniform(-1, 1, len(chosen)))
+        plans = []
+        for clip, length in zip(chosen.tolist(), stretched.tolist(), strict=True):
+            frames = np.sort(rng.choice(self.lengths[clip], length, replace=length > self.lengths[clip]))
+            kept = sample_positions(length, self.factor, self.sampling, rng)
+            top, left = rng.integers(self.margin + 1, size=2).tolist()
+            plans.append(ClipPlan(clip, frames, kept, (top, left), rng.random() < self.augmentation.flip))
+        return plans
+
+    def bucket(self, clips: list[ClipPlan]) -> Bucket:
+        kept = [len(clip.kept) for clip in clips]
+        return next(bucket for bucket in self.buckets if sum(kept) <= bucket.total and max(kept) <= bucket.longest)
+
+    def _choose_buckets(self, count: int) -> list[Bucket]:
+        """At most `count` shapes, smallest first: the worst case, and those that save most on sample batches."""
+        worst = np.sort(-(-self.augmentation.lengths(self.lengths, 1.0) // self.factor))[-self.batch_size :]
+        # A fixed seed, so that runs with other seeds share their compiled steps.
+        rng = np.random.default_rng(0)
+        lengths = np.array([rng.choice(self.lengths, self.batch_size, replace=False) for _ in range(BUCKET_SAMPLES)])
+        kept = -(-self.augmentation.lengths(lengths, rng.uniform(-1, 1, lengths.shape)) // self.factor)
+        totals, longests = kept.sum(axis=1), kept.max(axis=1)
+
+        candidates = [
+            Bucket(int(total), int(np.quantile(longests[totals <= total], share, method="higher")))
+            for total in np.unique(np.quantile(totals, np.linspace(0, 1, 101), method="higher"))
+            for share in (0.8, 0.95, 1.0)
+        ]
+
+        def costs(bucket: Bucket) -> np.ndarray:
+            # A padded step of the temporal model costs far less than a filler frame.
+            cost = bucket.total + 0.2 * self.batch_size * bucket.longest
+            return np.where((totals <= bucket.total) & (longests <= bucket.longest), cost, np.inf)
+
+        buckets = {Bucket(int(worst.sum()), int(worst.max()))}
+        paid, offers = costs(*buckets), np.array([costs(bucket) for bucket in candidates])
+        for _ in range(count - 1):
+            best = int(np.minimum(offers, paid).sum(axis=1).argmin())
+            if (offers[best] < paid).any():
+                buckets.add(candidates[best])
+                paid = np.minimum(offers[best], paid)
+        return sorted(buckets)

@@ -1,0 +1,146 @@
+"""The prepared corpus: a TFDS ArrayRecord dataset with one record a clip and one JPEG a frame.
+
+It holds no labels or splits, so editing those never costs another pass over the videos.
+"""
+
+import itertools
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import filelock
+import numpy as np
+import tensorflow_datasets as tfds
+
+from tsr_jax.data.clips import Clip
+from tsr_jax.data.parallel import in_order
+from tsr_jax.data.preprocess import Preprocessing
+from tsr_jax.data.survey import Footage, digest_of
+from tsr_jax.data.video import read_frames
+from tsr_jax.errors import InputError, raise_faults
+from tsr_jax.files import read_json, read_versioned, write_json
+from tsr_jax.progress import log, progress_bar
+
+FORMAT = 1
+CLIPS_PER_SHARD = 128
+# About 45 dB, and four times faster to decode than PNG.
+JPEG_OPTIONS = (cv2.IMWRITE_JPEG_QUALITY, 95, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444)
+
+# TFDS would otherwise look for its public bucket.
+tfds.core.utils.gcs_utils._is_gcs_disabled = True
+
+
+class Store:
+    """A whole store. Clips are numbered as in the corpus it was prepared from."""
+
+    def __init__(self, folder: Path, records: Sequence[int], preprocessing: Preprocessing):
+        self.folder, self.preprocessing, self._records = folder, preprocessing, records
+        self.lengths = np.array(read_versioned(folder / "index.json", FORMAT)["lengths"])[records]
+        self._source = tfds.builder_from_directory(folder).as_data_source("clips")
+
+    def squares(self, clip: int, positions: Sequence[int]) -> Iterator[np.ndarray]:
+        """Decodes only the frames at `positions`, each to (size + margin, size + margin, 3) uint8 RGB."""
+        try:
+            encoded = self._source[self._records[clip]]["frames"]
+        except (RuntimeError, IndexError) as error:
+            raise InputError(f"{self.folder}: the store is damaged ({error}). Delete it to prepare it again") from error
+        for position in positions:
+            yield np.asarray(cv2.imdecode(np.frombuffer(encoded[position], np.uint8), cv2.IMREAD_COLOR_RGB))
+
+
+def prepare_store(
+    clips: Sequence[Clip], footage: Sequence[Footage], preprocessing: Preprocessing, data_dir: Path, workers: int
+) -> Store:
+    """Opens the store of this content and preprocessing, after writing whatever is missing of it."""
+    # In order of content, so that reordering or renaming clips finds the same store.
+    order = sorted(range(len(clips)), key=lambda index: footage[index].digest)
+    folder = data_dir / f"store-{digest_of(([footage[index].digest for index in order], preprocessing))}"
+    if not (folder / "index.json").exists():
+        data_dir.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(f"{folder}.lock")
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            log.info(f"Waiting for another job to finish preparing {folder}")
+            lock.acquire()
+        try:
+            if not (folder / "index.json").exists():
+                seconds = [footage[index].seconds for index in order]
+                _write([clips[index] for index in order], seconds, preprocessing, folder, workers)
+        finally:
+            lock.release()
+    return Store(folder, np.argsort(order).tolist(), preprocessing)
+
+
+def _encode(clip: Clip, preprocessing: Preprocessing, limit: int | None = None) -> list[bytes] | InputError:
+    try:
+        return [
+            cv2.imencode(".jpg", cv2.cvtColor(frame(), cv2.COLOR_RGB2BGR), JPEG_OPTIONS)[1].tobytes()
+            for frame in itertools.islice(read_frames(clip.source, preprocessing), limit)
+        ]
+    except InputError as error:
+        return InputError(f"{clip.origin}: {error}")
+
+
+def _check_free_disk(clips: list[Clip], seconds: float, preprocessing: Preprocessing, folder: Path) -> None:
+    samples = (_encode(clip, preprocessing, limit=2) for clip in clips[:: len(clips) // 8 + 1])
+    sizes = [len(frame) for sample in samples if isinstance(sample, list) for frame in sample]
+    needed, free = 1.1 * np.mean(sizes or [0]) * seconds * preprocessing.fps, shutil.disk_usage(folder).free
+    if needed > free:
+        raise InputError(
+            f"{folder}: preparing needs about {needed / 1e9:.2f} GB, but {free / 1e9:.2f} GB are free. "
+            "Free some space, or choose another disk with --config.data.dir=DIR"
+        )
+
+
+def _open_writer(folder: Path, written: int) -> Any:
+    """A writer that appends to the first `written` clips, which fill whole shards."""
+    info = tfds.core.DatasetInfo(
+        builder=tfds.core.DatasetIdentity("frames", tfds.core.Version(f"{FORMAT}.0.0"), str(folder), __name__),
+        features=tfds.features.FeaturesDict({"frames": tfds.features.Sequence(np.bytes_)}),
+    )
+    info.set_file_format("array_record")
+    shards = [min(CLIPS_PER_SHARD, written - start) for start in range(0, written, CLIPS_PER_SHARD)]
+    template = tfds.core.ShardedFileTemplate(
+        folder, "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_INDEX}", "frames", "clips", "array_record"
+    )
+    info.set_splits(tfds.core.SplitDict([tfds.core.SplitInfo("clips", shards, 0, template)]))
+    # TFDS does not write its record of the shards atomically, so ours is the one that counts.
+    (folder / "dataset_info.json").unlink(missing_ok=True)
+    return tfds.core.SequentialWriter(info, CLIPS_PER_SHARD, overwrite=False, file_format="array_record")
+
+
+def _write(clips: list[Clip], seconds: list[float], preprocessing: Preprocessing, folder: Path, workers: int) -> None:
+    """Continues from the last whole shard. `index.json` appears last, and marks the store as whole."""
+    folder.mkdir(exist_ok=True)
+    progress = folder / "progress.json"
+    lengths = read_json(progress)["lengths"] if progress.exists() else []
+    done = len(lengths)
+    log.info(f"Preparing {len(clips) - done} of {len(clips)} clips in {folder}")
+    _check_free_disk(clips[done:], sum(seconds[done:]), preprocessing, folder)
+
+    writer, faults = _open_writer(folder, done), []
+    results = in_order(lambda index: _encode(clips[index], preprocessing), range(done, len(clips)), workers)
+    encoded = iter(progress_bar(results, "Preparing", "clip", total=len(clips), initial=done))
+
+    def shard() -> Iterator[dict[str, list[bytes]]]:
+        for frames in itertools.islice(encoded, CLIPS_PER_SHARD):
+            if isinstance(frames, InputError):
+                faults.append(str(frames))
+            elif not faults:
+                lengths.append(len(frames))
+                yield {"frames": frames}
+
+    for start in range(done, len(clips), CLIPS_PER_SHARD):
+        writer.add_examples({"clips": shard()})
+        if start + CLIPS_PER_SHARD < len(clips) and not faults:
+            write_json(progress, {"lengths": lengths})
+    writer.close_all()
+    if faults:
+        # Mending the clips changes the store's key, so nothing would ever use this one.
+        shutil.rmtree(folder)
+        raise_faults("The corpus", faults)
+    write_json(folder / "index.json", {"format": FORMAT, "preprocessing": vars(preprocessing), "lengths": lengths})
+    progress.unlink(missing_ok=True)

@@ -1,0 +1,76 @@
+"""Every setting, with the values that the configs start from. docs/configuration.md describes them."""
+
+from ml_collections import ConfigDict
+
+
+def _stage(epochs: int, decay_epochs: tuple[int, ...]) -> dict[str, object]:
+    return {
+        "epochs": epochs,
+        "batch_size": 2,
+        "learning_rate": 1e-4,
+        "weight_decay": 1e-4,
+        "decay_epochs": decay_epochs,
+        "decay_factor": 0.2,
+        "save_every": 1,
+        "shapes": 12,
+    }
+
+
+def default_config(base: str = "vac") -> ConfigDict:
+    """The published recipe of the base model, less mirroring and squashing, on a manifest."""
+    mstnet = base.startswith("mstnet")
+    stage1 = _stage(85, (45, 65)) if mstnet else _stage(40, (20, 35))
+    return ConfigDict(
+        {
+            "seed": 0,
+            "factor": 3,
+            "init": "",
+            "precision": "auto",
+            "beam_width": 10,
+            "data": {
+                "source": "",
+                "reader": "manifest",
+                "dir": "runs/prepared",
+                "size": 224,
+                "margin": 32,
+                "fit": "pad",
+                "interpolation": "area",
+                "fps": 0.0,
+                "max_fps": 30.0,
+                "folder_fps": 25.0,
+                "max_seconds": 60.0,
+                "dev_share": 0.1,
+                "test_share": 0.1,
+                "workers": 0,
+            },
+            "augment": {"flip": 0.0, "stretch": 0.2, "min_frames": 1, "max_frames": 0, "multiple": 1},
+            "model": {
+                "base": base,
+                "extractor": "resnet34" if mstnet else "resnet18",
+                "width": 512 if base == "cnn_bilstm" else 1024,
+                "dropout": 0.3,
+                "loss_per_label": base not in ("vac", "smkd"),
+                "pretrained": True,
+                "pretrained_file": "",
+                "code": "",
+            },
+            "stage1": stage1 | {"gradient_share": 0.5 if mstnet else 1.0},
+            "stage2": _stage(30, (10, 20))
+            | {"sampling": "proportional", "loss": "ctc", "block": "depthwise", "initial_detail": 1.0},
+        }
+    )
+
+
+def paper_config(reader: str, base: str) -> ConfigDict:
+    """The paper's recipe on an official release."""
+    config = default_config(base)
+    config.data.reader = reader
+    config.data.fit = "squash"
+    config.data.interpolation = "lanczos" if base in ("vac", "smkd") else "bilinear"
+    config.data.dev_share = 0.0
+    config.augment.flip = 0.5
+    config.augment.multiple = 4
+    if reader.startswith("phoenix"):
+        config.augment.min_frames = 32
+        config.augment.max_frames = 230
+    return config

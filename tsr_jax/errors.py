@@ -1,0 +1,19 @@
+"""The error that users can act on."""
+
+from collections.abc import Sequence
+
+
+class InputError(Exception):
+    """A fault in a file, a flag or a setting. The command line prints it without a traceback."""
+
+
+def raise_faults(subject: str, faults: Sequence[str]) -> None:
+    """Reports all faults at once, so that one round of edits can fix them."""
+    if faults:
+        count = "1 fault" if len(faults) == 1 else f"{len(faults)} faults"
+        raise InputError("\n  ".join([f"{subject} has {count}:", *faults]))
+
+
+def name_some(names: Sequence[str], limit: int = 10) -> str:
+    """The first few of `names`, and how many were left out."""
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")

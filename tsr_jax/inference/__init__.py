@@ -1,0 +1,1 @@
+"""Model folders, and recognising videos with them."""

@@ -1,0 +1,119 @@
+"""The model folder: everything that inference needs, as JSON and safetensors, so opening one runs no code."""
+
+import hashlib
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from tsr_jax.data.preprocess import Preprocessing
+from tsr_jax.errors import InputError
+from tsr_jax.files import read_versioned, write_atomically, write_json
+from tsr_jax.models.backbone import Variables
+from tsr_jax.models.catalog import Architecture
+
+FORMAT = 1
+
+
+class TrainedUpsampler(NamedTuple):
+    block: str
+    variables: Variables
+
+
+@dataclass(frozen=True)
+class Model:
+    architecture: Architecture
+    vocabulary: tuple[str, ...]  # gloss i is class i + 1
+    preprocessing: Preprocessing
+    variables: Variables
+    upsamplers: dict[tuple[str, int], TrainedUpsampler] = field(default_factory=dict)  # by method and factor
+    factor: int = 1
+    beam_width: int = 10
+
+    @property
+    def classes(self) -> int:
+        return len(self.vocabulary) + 1
+
+
+def _flatten(variables: Variables) -> dict[str, np.ndarray]:
+    return {name: np.asarray(value, order="C") for name, value in sorted(flatten_dict(variables, sep="/").items())}
+
+
+def weights_digest(variables: Variables) -> str:
+    digest = hashlib.sha256()
+    for name, value in _flatten(variables).items():
+        digest.update(name.encode())
+        digest.update(value.data)
+    return digest.hexdigest()[:16]
+
+
+def describe(model: Model) -> dict[str, Any]:
+    """What `read_description` needs to rebuild the model around its weights."""
+    return {
+        "architecture": asdict(model.architecture),
+        "preprocessing": asdict(model.preprocessing),
+        "beam_width": model.beam_width,
+        "vocabulary": list(model.vocabulary),
+    }
+
+
+def read_description(record: dict[str, Any]) -> Model:
+    """The model that `describe` recorded, without weights."""
+    architecture, preprocessing = Architecture(**record["architecture"]), Preprocessing(**record["preprocessing"])
+    return Model(architecture, tuple(record["vocabulary"]), preprocessing, {}, beam_width=record["beam_width"])
+
+
+def save_model(model: Model, folder: Path) -> None:
+    """Weights are named by their content and `model.json` is replaced last, so a crash leaves the old model whole."""
+    files = set()
+
+    def store(name: str, variables: Variables) -> str:
+        file = f"{name}-{weights_digest(variables)}.safetensors"
+        files.add(file)
+        write_atomically(folder / file, safetensors.numpy.save(_flatten(variables)))
+        return file
+
+    upsamplers = [
+        {"method": method, "factor": factor, "block": block, "weights": store(f"{method}-x{factor}", variables)}
+        for (method, factor), (block, variables) in sorted(model.upsamplers.items())
+    ]
+    record = {"factor": model.factor, "weights": store("backbone", model.variables), "upsamplers": upsamplers}
+    write_json(folder / "model.json", {"format": FORMAT, **record, **describe(model)})
+    for stale in folder.glob(f"*-{'[0-9a-f]' * 16}.safetensors"):
+        if stale.name not in files:
+            stale.unlink()
+
+
+def read_safetensors(path: Path) -> dict[str, np.ndarray]:
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    try:
+        return safetensors.numpy.load_file(path)
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{path}: is damaged, or not a safetensors file ({error})") from error
+
+
+def load_model(folder: Path) -> Model:
+    """Opens a model folder, or a work directory's."""
+    if (folder / "model" / "model.json").is_file():
+        folder = folder / "model"
+    if not (folder / "model.json").is_file():
+        unfinished = " Its training has not finished stage one." * (folder / "run.json").exists()
+        raise InputError(f"{folder}: is not a model folder, as it has no model.json or model/model.json.{unfinished}")
+    record = read_versioned(folder / "model.json", FORMAT)
+
+    def weights(entry: dict[str, Any]) -> Variables:
+        return {"batch_stats": {}, **unflatten_dict(read_safetensors(folder / Path(entry["weights"]).name), sep="/")}
+
+    try:
+        upsamplers = {
+            (entry["method"], entry["factor"]): TrainedUpsampler(entry["block"], weights(entry))
+            for entry in record["upsamplers"]
+        }
+        parts = {"variables": weights(record), "upsamplers": upsamplers, "factor": record["factor"]}
+        return Model(**vars(read_description(record)) | parts)
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{folder / 'model.json'}: an entry is missing or wrong ({error})") from error

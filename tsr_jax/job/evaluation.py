@@ -1,0 +1,119 @@
+"""Scoring a model on a corpus: `results.json`, the reports beside it, and the closing table."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tsr_jax.data.clips import Corpus
+from tsr_jax.data.parallel import in_order
+from tsr_jax.data.store import Store
+from tsr_jax.data.survey import digest_of
+from tsr_jax.files import read_json, write_atomically, write_json
+from tsr_jax.inference.folder import describe, weights_digest
+from tsr_jax.inference.recognizer import Gloss, Recognizer
+from tsr_jax.models.catalog import BASELINES
+from tsr_jax.progress import progress_bar
+from tsr_jax.scoring.metrics import Alignments, align_all, bootstrap_interval, werd, word_errors
+from tsr_jax.scoring.reports import format_alignments, format_confusions, format_ctm
+
+Row = dict[str, Any]
+RESULT_KEYS = ("split", "method", "factor", "protocol", "wer", "werd", "sub", "del", "ins", "words", "synthetic")
+
+
+class Recognition(NamedTuple):
+    hypotheses: dict[str, list[Gloss]]
+    alignments: Alignments
+
+
+def recognise(
+    recognizer: Recognizer, corpus: Corpus, store: Store, split: str, factor: int, methods: Sequence[str]
+) -> dict[str, Recognition]:
+    """Runs each method on every clip of the split. The methods share one pass of the extractor."""
+    records = corpus.indices(split)
+
+    def load(index: int) -> list[Any]:
+        squares = store.squares(records[index], range(0, store.lengths[records[index]], factor))
+        return [store.preprocessing.crop(square) for square in squares]
+
+    hypotheses: dict[str, dict[str, list[Gloss]]] = {method: {} for method in methods}
+    clips = zip(records, in_order(load, range(len(records)), workers=0), strict=True)
+    for record, frames in progress_bar(clips, f"Scoring {split} at factor {factor}", "clip", total=len(records)):
+        features = recognizer.extract(frames)
+        for method in methods:
+            log_probs = recognizer.read(features, factor, method)
+            hypotheses[method][corpus.clips[record].id] = recognizer.transcribe(log_probs, int(store.lengths[record]))
+
+    references = {corpus.clips[record].id: corpus.clips[record].glosses for record in records}
+    results = {}
+    for method, timed in hypotheses.items():
+        words = {clip: [gloss.gloss for gloss in glosses] for clip, glosses in timed.items()}
+        results[method] = Recognition(timed, align_all(references, words, corpus.protocol))
+    return results
+
+
+def evaluate(
+    recognizer: Recognizer, corpus: Corpus, store: Store, factors: Sequence[int], workdir: Path, reuse: bool
+) -> list[Row]:
+    """Scores dev and test, or train if there is neither, and writes the results.
+
+    With `reuse`, scores that the same weights gave before are not computed again.
+    """
+    model = recognizer.model
+    backbone = digest_of((weights_digest(model.variables), describe(model)))
+    rows: list[Row] = []
+    for split in [split for split in ("dev", "test") if corpus.indices(split)] or ["train"]:
+        for factor in sorted({1, *factors}):
+            weights = dict.fromkeys(["dense"] if factor == 1 else BASELINES, backbone)
+            if ("tsrnet", factor) in model.upsamplers:
+                weights["tsrnet"] = backbone + weights_digest(model.upsamplers["tsrnet", factor].variables)
+            summaries = {method: report_dir(workdir, split, method, factor) / "summary.json" for method in weights}
+            stale = [
+                method
+                for method, file in summaries.items()
+                if not (reuse and file.exists() and read_json(file)["weights"] == weights[method])
+            ]
+            for method, found in (recognise(recognizer, corpus, store, split, factor, stale) if stale else {}).items():
+                about = {"split": split, "method": method, "factor": factor, "protocol": corpus.protocol}
+                _write_reports(summaries[method], found, about | {"weights": weights[method]})
+            rows += map(read_json, summaries.values())
+
+    dense = {row["split"]: row["wer"] for row in rows if row["method"] == "dense"}
+    for row in rows:
+        row.update({"werd": werd(row["wer"], dense[row["split"]])}, **({"synthetic": True} if corpus.synthetic else {}))
+    write_json(workdir / "results.json", [{key: row[key] for key in RESULT_KEYS if key in row} for row in rows])
+    return rows
+
+
+def report_dir(workdir: Path, split: str, method: str, factor: int) -> Path:
+    return workdir / "evaluation" / f"{split}-{method}-x{factor}"
+
+
+def forget_results(workdir: Path) -> None:
+    """Removes the scores of weights that are about to be replaced."""
+    (workdir / "results.json").unlink(missing_ok=True)
+    if (workdir / "evaluation").exists():
+        shutil.rmtree(workdir / "evaluation")
+
+
+def _write_reports(summary: Path, found: Recognition, about: Row) -> None:
+    write_atomically(summary.with_name("hypotheses.ctm"), format_ctm(found.hypotheses))
+    write_atomically(summary.with_name("alignments.txt"), format_alignments(found.alignments))
+    write_atomically(summary.with_name("confusions.txt"), format_confusions(found.alignments))
+    write_json(summary, about | word_errors(found.alignments) | {"interval": bootstrap_interval(found.alignments)})
+
+
+def format_table(rows: Sequence[Row]) -> str:
+    lines = [f"{'split':6}{'method':9}{'factor':>6}{'WER':>8}{'95% interval':>16}{'WERD':>8}   sub/del/ins of words"]
+    for row in rows:
+        interval = "{:.1f} to {:.1f}".format(*row["interval"])
+        lines.append(
+            f"{row['split']:6}{row['method']:9}{row['factor']:6}{row['wer']:8.2f}{interval:>16}{row['werd']:8.1f}"
+            f"   {row['sub']}/{row['del']}/{row['ins']} of {row['words']}"
+        )
+    lines.append(f"WER and WERD are in percent, under the {rows[0]['protocol']} protocol.")
+    if rows[0].get("synthetic"):
+        lines.append("The corpus is synthetic: these scores say nothing about real signing.")
+    if rows[0]["split"] == "train":
+        lines.append("There is no dev or test split, so these are scores on the training clips.")
+    return "\n".join(lines)

@@ -1,0 +1,61 @@
+"""From a config to a checked corpus and its store."""
+
+import statistics
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from tsr_jax.data.clips import SPLITS, Corpus
+from tsr_jax.data.preprocess import Preprocessing
+from tsr_jax.data.readers import read_corpus
+from tsr_jax.data.splits import assign_splits
+from tsr_jax.data.store import Store, prepare_store
+from tsr_jax.data.survey import Footage, survey
+from tsr_jax.errors import InputError
+from tsr_jax.progress import log
+
+
+@dataclass(frozen=True)
+class CheckedCorpus:
+    corpus: Corpus
+    footage: list[Footage]
+    preprocessing: Preprocessing
+
+    def fingerprint(self) -> dict[str, dict[str, str]]:
+        """For each clip, all that results depend on."""
+        return {
+            clip.id: {"split": clip.split, "glosses": " ".join(clip.glosses), "video": footage.digest}
+            for clip, footage in zip(self.corpus.clips, self.footage, strict=True)
+        }
+
+    def store(self, data: ConfigDict) -> Store:
+        return prepare_store(self.corpus.clips, self.footage, self.preprocessing, Path(data.dir), data.workers)
+
+
+def check_corpus(data: ConfigDict, workdir: Path, preprocessing: Preprocessing | None = None) -> CheckedCorpus:
+    """Reads, checks and splits the corpus. A trained model's `preprocessing` takes the place of the config's."""
+    corpus = read_corpus(data.reader, data.source, Path(data.dir), data.folder_fps)
+    for flag, folder in (("--config.data.dir", Path(data.dir)), ("--workdir", workdir)):
+        if corpus.release and folder.resolve().is_relative_to(corpus.release.resolve()):
+            raise InputError(f"{folder} lies inside the corpus, which is never written to. Choose another with {flag}")
+    footage = survey(corpus, Path(data.dir), data.max_seconds, data.workers)
+    if not footage:
+        raise InputError(f"{data.source}: lists no clips")
+
+    # In order of id, so that sorting a manifest's rows changes nothing.
+    order = sorted(range(len(footage)), key=lambda index: corpus.clips[index].id)
+    clips = assign_splits([corpus.clips[index] for index in order], data.dev_share, data.test_share)
+    corpus, footage = replace(corpus, clips=clips), [footage[index] for index in order]
+    if preprocessing is None:
+        fps = data.fps or min(statistics.median_low(item.fps for item in footage), data.max_fps)
+        preprocessing = Preprocessing(data.size, data.margin, data.fit, data.interpolation, fps)
+
+    sizes = ", ".join(f"{len(corpus.indices(split))} {split}" for split in SPLITS)
+    log.info(
+        f"{'Synthetic corpus' if corpus.synthetic else 'Corpus'}: {sizes} clips; {len(corpus.vocabulary())} glosses "
+        f"in train; {sum(item.seconds for item in footage) / 60:.1f} minutes, read at {preprocessing.fps:.4g} fps"
+    )
+    if not corpus.release and any(clip.source.path.is_dir() for clip in clips):
+        log.info(f"Folders of frames are taken to be at {data.folder_fps:g} fps (data.folder_fps).")
+    return CheckedCorpus(corpus, footage, preprocessing)

@@ -1,0 +1,114 @@
+"""Setting up stage one and stage two from a config."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from tsr_jax.data.batches import Batches
+from tsr_jax.data.clips import Corpus
+from tsr_jax.data.plan import Augmentation, BatchPlan
+from tsr_jax.data.store import Store
+from tsr_jax.inference.folder import Model, TrainedUpsampler
+from tsr_jax.inference.recognizer import Recognizer
+from tsr_jax.job.evaluation import recognise
+from tsr_jax.job.start import with_imagenet, with_trained
+from tsr_jax.models.backbone import Backbone, Variables, feature_width, init_backbone, init_upsampler
+from tsr_jax.models.catalog import create_backbone
+from tsr_jax.models.resnet import DEPTHS
+from tsr_jax.models.tsrnet import TSRNet
+from tsr_jax.runtime import compute_dtype
+from tsr_jax.scoring.metrics import word_errors
+from tsr_jax.training.loop import Stage
+from tsr_jax.training.state import create_optimiser
+from tsr_jax.training.steps import Objective
+
+
+@dataclass(frozen=True)
+class Stages:
+    config: ConfigDict
+    corpus: Corpus
+    store: Store
+    code: Mapping[str, Any]
+
+    def one(self, model: Model, start: Model | None) -> Stage:
+        """Trains the backbone of `model`, which has no weights yet."""
+        config, backbone = self.config, self._backbone(model)
+
+        def initialise() -> Variables:
+            variables = init_backbone(backbone, model.preprocessing.size, jax.random.key(config.seed))
+            if start:
+                return with_trained(variables, model, start, self.code)
+            if config.model.pretrained and model.architecture.extractor in DEPTHS:
+                return with_imagenet(variables, model.architecture.extractor, config.model.pretrained_file)
+            return variables
+
+        return self._stage(model, None, config.stage1.epochs, initialise, lambda new: replace(model, variables=new))
+
+    def two(self, model: Model, factor: int, epochs: int) -> Stage:
+        """Trains a TSRNet for the frozen backbone of `model`."""
+        settings = self.config.stage2
+        tsrnet = TSRNet(factor, settings.block, settings.initial_detail)
+
+        def initialise() -> Variables:
+            width = feature_width(self._backbone(model), model.preprocessing.size)
+            return init_upsampler(tsrnet, width, jax.random.key(self.config.seed))
+
+        def with_variables(new: Variables) -> Model:
+            return replace(model, upsamplers={("tsrnet", factor): TrainedUpsampler(settings.block, new)})
+
+        return self._stage(model, tsrnet, epochs, initialise, with_variables)
+
+    def _backbone(self, model: Model) -> Backbone:
+        dtype = compute_dtype(self.config.precision)
+        return create_backbone(model.architecture, model.classes, self.code, self.config.model.dropout, dtype)
+
+    def _stage(
+        self,
+        model: Model,
+        tsrnet: TSRNet | None,
+        epochs: int,
+        initialise: Callable[[], Variables],
+        with_variables: Callable[[Variables], Model],
+    ) -> Stage:
+        config, corpus = self.config, self.corpus
+        settings, factor = (config.stage2, tsrnet.factor) if tsrnet else (config.stage1, 1)
+        records = corpus.indices("train")
+        plan = BatchPlan(
+            self.store.lengths[records],
+            seed=(config.seed, factor),
+            batch_size=settings.batch_size,
+            augmentation=Augmentation(**config.augment),
+            margin=model.preprocessing.margin,
+            shapes=settings.shapes,
+            factor=factor,
+            sampling=settings.get("sampling", "equal"),
+        )
+        classes = {gloss: index for index, gloss in enumerate(model.vocabulary, start=1)}
+        labels = [[classes[gloss] for gloss in corpus.clips[record].glosses] for record in records]
+        decay_steps = [epoch * plan.steps_per_epoch for epoch in settings.decay_epochs]
+
+        def dev_wer(variables: Variables) -> float:
+            recognizer = Recognizer(with_variables(variables), self.code, config.precision)
+            method = "tsrnet" if tsrnet else "dense"
+            return word_errors(recognise(recognizer, corpus, self.store, "dev", factor, [method])[method].alignments)["wer"]
+
+        return Stage(
+            name=f"Stage two (factor {factor})" if tsrnet else "Stage one",
+            objective=Objective(self._backbone(model), tsrnet, config.model.loss_per_label),
+            optimiser=create_optimiser(settings.learning_rate, settings.weight_decay, decay_steps, settings.decay_factor),
+            initialise=initialise,
+            frozen=model.variables if tsrnet else None,
+            batches=Batches(
+                self.store, records, labels, plan, settings.get("gradient_share", 1.0), settings.get("loss") == "l2"
+            ),
+            clip_ids=[corpus.clips[record].id for record in records],
+            epochs=epochs,
+            save_every=settings.save_every,
+            dev_wer=dev_wer if corpus.indices("dev") else None,
+            dev_label="synthetic dev WER" if corpus.synthetic else "dev WER",
+            seed=config.seed,
+            workers=config.data.workers,
+        )

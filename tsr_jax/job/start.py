@@ -1,0 +1,74 @@
+"""The weights that training starts from: random, ImageNet's, or another model's."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from tsr_jax.errors import InputError
+from tsr_jax.inference.folder import Model, load_model, read_description, read_safetensors
+from tsr_jax.inference.torch_names import from_torch, resnet_rules
+from tsr_jax.job.workdir import Workdir, last_epoch
+from tsr_jax.models.backbone import Variables, backbone_shapes
+from tsr_jax.models.catalog import create_backbone
+from tsr_jax.progress import log
+from tsr_jax.training.checkpoints import Checkpoints
+
+
+def load_start(path: Path, code: Mapping[str, Any]) -> Model:
+    """A model folder, a work directory's model, or the last checkpoint in a work directory's `stage1`."""
+    if not last_epoch(path) or not (path.parent / "run.json").exists():
+        return load_model(path)
+    model = read_description(Workdir(path.parent).record["model"])
+    like = backbone_shapes(create_backbone(model.architecture, model.classes, code), model.preprocessing.size)
+    with Checkpoints(path, read_only=True) as checkpoints:
+        return replace(model, variables=checkpoints.variables(checkpoints.last_epoch(), like))
+
+
+def with_imagenet(variables: Variables, extractor: str, file: str) -> Variables:
+    """Replaces a ResNet's weights with torchvision's, from `file` or else from the hub."""
+    repository = f"timm/{extractor}.tv_in1k"
+    if not file:
+        import huggingface_hub
+
+        cached = huggingface_hub.try_to_load_from_cache(repository, "model.safetensors")
+        try:
+            file = cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(repository, "model.safetensors")
+        except Exception as error:  # The hub's errors share no base class with those of its HTTP client.
+            raise InputError(
+                f"Could not download the ImageNet weights ({type(error).__name__}). Copy model.safetensors from "
+                f"https://huggingface.co/{repository} and pass --config.model.pretrained_file=FILE"
+            ) from error
+    state = {key: value for key, value in read_safetensors(Path(file)).items() if not key.startswith("fc.")}
+    like = {collection: tree["extractor"] for collection, tree in variables.items()}
+    loaded = from_torch(state, like, resnet_rules("", ""), file)
+    return {collection: {**tree, "extractor": loaded[collection]} for collection, tree in variables.items()}
+
+
+def with_trained(variables: Variables, model: Model, start: Model, code: Mapping[str, Any]) -> Variables:
+    """Copies `start` over the fresh `variables` of `model`. A classifier keeps the rows of the blank and shared glosses."""
+    old_class = {gloss: index for index, gloss in enumerate(start.vocabulary, start=1)}
+    pairs = [(0, 0)] + [(new, old_class[gloss]) for new, gloss in enumerate(model.vocabulary, 1) if gloss in old_class]
+    new_rows, old_rows = map(list, zip(*pairs, strict=True))
+    log.info(f"Keeping the classifier rows of {len(pairs) - 1} of the {len(model.vocabulary)} glosses.")
+
+    # A class axis is one that grows with the number of classes, which also finds those of users' own networks.
+    grown = backbone_shapes(create_backbone(model.architecture, model.classes + 1, code), model.preprocessing.size)
+    fresh, trained, grown = (flatten_dict(tree) for tree in (jax.device_get(variables), start.variables, grown))
+    merged = {}
+    for path, value in fresh.items():
+        axes = np.flatnonzero(np.subtract(grown[path].shape, value.shape)).tolist()
+        expected = tuple(start.classes if axis in axes else size for axis, size in enumerate(value.shape))
+        if path not in trained or trained[path].shape != expected:
+            raise InputError(
+                f"The model in init does not fit at {'/'.join(path)}. "
+                f"It was trained with data.size={start.preprocessing.size}, and this run has {model.preprocessing.size}"
+            )
+        merged[path] = np.array(value if axes else trained[path])
+        for axis in axes:
+            merged[path].swapaxes(0, axis)[new_rows] = trained[path].swapaxes(0, axis)[old_rows]
+    return {"batch_stats": {}, **unflatten_dict(merged)}

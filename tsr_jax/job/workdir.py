@@ -1,0 +1,154 @@
+"""The work directory's record of what it was trained on, so that it is never reused for something else."""
+
+import contextlib
+import itertools
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from tsr_jax.data.survey import digest_of
+from tsr_jax.errors import InputError
+from tsr_jax.files import read_text, read_versioned, write_json
+from tsr_jax.inference.folder import Model, describe, weights_digest
+from tsr_jax.progress import log
+from tsr_jax.settings import Request, flatten
+
+FORMAT = 1
+# These do not change a result that exists already. Paths are among them, since we compare what they hold.
+FREE_SETTINGS = {
+    *("factor", "stage1.epochs", "stage2.epochs", "stage1.shapes", "stage2.shapes", "model.pretrained_file"),
+    *("data.source", "data.dir", "data.workers", "data.max_seconds"),
+}
+MAX_DIFFERENCES = 20
+
+
+@contextlib.contextmanager
+def claim(folder: Path, record_name: str) -> Iterator[None]:
+    """Locks a folder that is new or holds `record_name`, and copies the log into it."""
+    if folder.exists() and not (folder / record_name).exists():
+        others = [entry.name for entry in folder.iterdir() if entry.name != "log.txt" and entry.name[0] != "."]
+        if others:
+            raise InputError(f"{folder}: holds other files, such as {min(others)}. Choose a new folder with --workdir")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"{folder}: another job is running in this work directory") from None
+    handler = logging.FileHandler(folder / "log.txt", encoding="utf-8", delay=True)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        handler.close()
+        lock.release()
+
+
+def last_epoch(stage_dir: Path) -> int:
+    """Orbax gives a checkpoint its number for a name only once it is whole."""
+    return max((int(entry.name) for entry in stage_dir.glob("*") if entry.name.isdecimal()), default=0)
+
+
+class Workdir:
+    def __init__(self, path: Path):
+        self.path = path
+        file = path / "run.json"
+        self.record: dict[str, Any] = read_versioned(file, FORMAT) if file.exists() else {}
+
+    def stage_dir(self, factor: int) -> Path:
+        """Factor 1 is stage one."""
+        return self.path / ("stage1" if factor == 1 else f"stage2-x{factor}")
+
+    def log_dir(self, factor: int) -> Path:
+        return self.path / "tensorboard" / self.stage_dir(factor).name
+
+    @property
+    def tsrnets(self) -> dict[int, dict[str, Any]]:
+        """By factor: the `epochs` asked for, and the digest of the `backbone` that its checkpoints belong to."""
+        return {int(factor): entry for factor, entry in self.record.get("tsrnets", {}).items()}
+
+    def update_tsrnet(self, factor: int, **changes: Any) -> None:
+        self.record["tsrnets"].setdefault(str(factor), {"backbone": ""}).update(changes)
+        write_json(self.path / "run.json", self.record)
+
+    def adopt(self, request: Request, corpus: dict[str, dict[str, str]], model: Model, start: Model | None) -> None:
+        """Records the job, after refusing one that does not continue what is here."""
+        settings = flatten(request.config)
+        settings["init"] = f"weights {weights_digest(start.variables)}" if start else ""
+        if settings["model.code"]:
+            settings["model.code"] = f"code {digest_of(read_text(Path(settings['model.code'])))}"
+        tsrnets = {}
+        if (self.path / "model").exists() or last_epoch(self.stage_dir(1)):
+            self._refuse_changes(request, settings, corpus, model)
+            tsrnets = self.record["tsrnets"]
+        elif self.record:
+            log.info(f"{self.path} holds no checkpoint yet, so it starts afresh.")
+        self.record = {
+            "format": FORMAT,
+            "settings": settings,
+            "tsrnets": tsrnets,
+            "model": describe(model),
+            "corpus": corpus,
+        }
+        write_json(self.path / "run.json", self.record)
+
+    def corpus_changes(self, corpus: dict[str, dict[str, str]]) -> list[str]:
+        before = self.record["corpus"]
+        changes = [f"{clip} was removed" for clip in before if clip not in corpus]
+        for clip, now in corpus.items():
+            if clip not in before:
+                changes.append(f"{clip} was added")
+                continue
+            changes += [
+                f"{clip}: the video was replaced" if part == "video" else f"{clip}: {part} {was!r} -> {now[part]!r}"
+                for part, was in before[clip].items()
+                if was != now[part]
+            ]
+        return changes
+
+    def _refuse_changes(
+        self, request: Request, settings: dict[str, Any], corpus: dict[str, dict[str, str]], model: Model
+    ) -> None:
+        before, factor = self.record["settings"], settings["factor"]
+        in_stage_two = any(last_epoch(self.stage_dir(trained)) for trained in self.tsrnets)
+        changes = [
+            f"{name}: {before.get(name)!r} -> {value!r}"
+            for name, value in settings.items()
+            if name not in FREE_SETTINGS and before.get(name) != value and (in_stage_two or "stage2." not in name)
+        ]
+        for name, stage in [("stage1.epochs", 1)] + [("stage2.epochs", factor)] * (factor > 1):
+            if settings[name] < (done := last_epoch(self.stage_dir(stage))):
+                changes.append(f"{name}: {done} are trained already, more than {settings[name]}")
+        if before["stage1.epochs"] == 0 < settings["stage1.epochs"]:
+            changes.append(f"stage1.epochs: 0 -> {settings['stage1.epochs']}, and the base model here is frozen")
+        changes += self.corpus_changes(corpus)
+        if changes:
+            only_stage_two = all(change.startswith("stage2.") for change in changes)
+            raise InputError(
+                f"{self.path} holds a run that differs from this one:\n{list_changes(changes)}\n"
+                + self._advice(request, model, only_stage_two)
+            )
+
+    def _advice(self, request: Request, model: Model, only_stage_two: bool) -> str:
+        names = (self.path.absolute().with_name(f"{self.path.absolute().name}-{n}") for n in itertools.count(2))
+        new = next(name for name in names if not name.exists())
+        afresh = f"To start afresh in a new directory:\n  {request.command(new, {})}"
+        old, now = self.record["model"], describe(model)
+        resized = old["preprocessing"]["size"] != model.preprocessing.size
+        if old["architecture"] != now["architecture"] or (resized and "resnet" not in model.architecture.extractor):
+            return f"The last checkpoint does not fit the new network. {afresh}"
+        if only_stage_two and (self.path / "model").exists():
+            overrides = {"init": str(self.path), "stage1.epochs": "0"}
+        else:
+            overrides = {"init": str(self.stage_dir(1) if last_epoch(self.stage_dir(1)) else self.path)}
+        return f"To start a new directory from its last checkpoint:\n  {request.command(new, overrides)}\n{afresh}"
+
+
+def list_changes(changes: list[str]) -> str:
+    more = [f"and {len(changes) - MAX_DIFFERENCES} more"] * (len(changes) > MAX_DIFFERENCES)
+    return "\n".join(f"  {change}" for change in changes[:MAX_DIFFERENCES] + more)

@@ -1,0 +1,1 @@
+"""Pure Flax modules: no I/O and no config objects."""

@@ -1,0 +1,171 @@
+"""Layers that ignore padding and start from PyTorch's default initialisers.
+
+Each computes in the type of its input and keeps float32 parameters.
+"""
+
+import math
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+BN_MOMENTUM = 0.9
+NORM_EPSILON = 1e-5
+
+
+def torch_uniform(fan_in: int) -> Callable[[Array, tuple[int, ...]], Array]:
+    bound = fan_in**-0.5
+
+    def initialise(key: Array, shape: tuple[int, ...]) -> Array:
+        # A flat draw compiles several times faster than one with many axes.
+        return jax.random.uniform(key, (math.prod(shape),), jnp.float32, -bound, bound).reshape(shape)
+
+    return initialise
+
+
+def length_mask(lengths: Array, size: int) -> Array:
+    """(clips,) lengths to a (clips, size) mask of the real steps."""
+    return jnp.arange(size) < lengths[:, None]
+
+
+def zero_padding(x: Array, lengths: Array) -> Array:
+    """(clips, time, c) with every step past its clip's length set to zero."""
+    return jnp.where(length_mask(lengths, x.shape[1])[..., None], x, 0)
+
+
+def take_steps(x: Array, steps: Array, lengths: Array) -> Array:
+    """Picks `steps`, (n,) or (clips, n), from (clips, time, c). A step outside a clip gives its nearest end."""
+    inside = jnp.clip(steps, 0, jnp.maximum(lengths[:, None] - 1, 0))
+    return jax.vmap(lambda clip, index: clip.at[index].get(mode="promise_in_bounds"))(x, inside)
+
+
+def extend_to(x: Array, lengths: Array, minimum: int) -> tuple[Array, Array]:
+    """Repeats the last step of each clip in (clips, time, c) that is shorter than `minimum`."""
+    extended = jnp.where(lengths > 0, jnp.maximum(lengths, minimum), 0)
+    return take_steps(x, jnp.arange(max(x.shape[1], minimum)), lengths), extended
+
+
+def pair_steps(x: Array) -> Array:
+    """(clips, time, c) to (clips, time // 2, 2, c)."""
+    clips, time, width = x.shape
+    return x[:, : time // 2 * 2].reshape(clips, time // 2, 2, width)
+
+
+def space_to_depth(x: Array, side: int) -> Array:
+    """(frames, H, W, c) to (frames, ceil(H / side), ceil(W / side), side * side * c), padding with zeros."""
+    x = jnp.pad(x, ((0, 0), (0, -x.shape[1] % side), (0, -x.shape[2] % side), (0, 0)))
+    frames, rows, columns = len(x), x.shape[1] // side, x.shape[2] // side
+    return x.reshape(frames, rows, side, columns, -1).swapaxes(2, 3).reshape(frames, rows, columns, -1)
+
+
+class Dense(nn.Module):
+    features: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        """(..., c) to (..., features)."""
+        kernel = self.param("kernel", torch_uniform(x.shape[-1]), (x.shape[-1], self.features))
+        bias = self.param("bias", torch_uniform(x.shape[-1]), (self.features,))
+        return x @ kernel.astype(x.dtype) + bias.astype(x.dtype)
+
+
+def _taps(x: Array, size: int, padded: bool) -> list[Array]:
+    """The `size` shifted views of (clips, time, c) that a convolution over time multiplies."""
+    if padded:
+        x = jnp.pad(x, ((0, 0), (size // 2, size // 2), (0, 0)))
+    return [x[:, tap : x.shape[1] - size + 1 + tap] for tap in range(size)]
+
+
+class Conv1d(nn.Module):
+    """A convolution over time as one product, which XLA differentiates faster than its own convolution."""
+
+    features: int
+    size: int
+    padded: bool = True
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        """(clips, time, c), zero past each clip's end, to (clips, time, features); shorter by size - 1 if unpadded."""
+        initialise = torch_uniform(self.size * x.shape[-1])
+        kernel = self.param("kernel", initialise, (self.size, x.shape[-1], self.features))
+        bias = self.param("bias", initialise, (self.features,))
+        windows = jnp.concatenate(_taps(x, self.size, self.padded), axis=-1)
+        return windows @ kernel.reshape(-1, self.features).astype(x.dtype) + bias.astype(x.dtype)
+
+
+class DepthwiseConv3(nn.Module):
+    """Three shifted multiply-adds: XLA's grouped convolution is some 40 times slower on CPU."""
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        """(clips, time, c), zero past each clip's end, to the same shape."""
+        kernel = self.param("kernel", torch_uniform(3), (3, 1, x.shape[-1])).astype(x.dtype)
+        bias = self.param("bias", torch_uniform(3), (x.shape[-1],)).astype(x.dtype)
+        return sum((tap * weight for tap, weight in zip(_taps(x, 3, padded=True), kernel, strict=True)), bias)
+
+
+class Conv2d(nn.Module):
+    """A square convolution with PyTorch's symmetric padding, and no bias since BN follows."""
+
+    features: int
+    size: int
+    stride: int = 1
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        """(frames, H, W, c) to (frames, ceil(H / stride), ceil(W / stride), features)."""
+        shape = (self.size, self.size, x.shape[-1], self.features)
+        kernel = self.param("kernel", torch_uniform(math.prod(shape[:3])), shape).astype(x.dtype)
+        padding = [(self.size // 2, self.size // 2)] * 2
+        return jax.lax.conv_general_dilated(
+            x, kernel, (self.stride, self.stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
+        )
+
+
+class BatchNorm(nn.Module):
+    """Batch normalisation over the real positions alone. The running variance is unbiased, as PyTorch's is."""
+
+    initial_scale: float = 1.0
+
+    @nn.compact
+    def __call__(self, x: Array, mask: Array, train: bool) -> Array:
+        """Normalises (..., c). `mask` covers the leading axes; where it is false the output is zero."""
+        shape = x.shape[-1:]
+        scale = self.param("scale", nn.initializers.constant(self.initial_scale), shape)
+        bias = self.param("bias", nn.initializers.zeros, shape)
+        running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
+        running_var = self.variable("batch_stats", "var", jnp.ones, shape)
+
+        real = mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim))
+        values = x.astype(jnp.float32)
+        mean, var = running_mean.value, running_var.value
+        if train:
+            axes = tuple(range(x.ndim - 1))
+            count = mask.sum(dtype=jnp.float32) * math.prod(x.shape[mask.ndim : -1])
+            mean = jnp.where(real, values, 0).sum(axes) / jnp.maximum(count, 1)
+            var = jnp.square(jnp.where(real, values - mean, 0)).sum(axes) / jnp.maximum(count, 1)
+            # Fewer than two values say nothing about the variance.
+            rate = jnp.where(count > 1, 1 - BN_MOMENTUM, 0)
+            running_mean.value += rate * (mean - running_mean.value)
+            running_var.value += rate * (var * count / jnp.maximum(count - 1, 1) - running_var.value)
+        normalised = (values - mean) * (scale * jax.lax.rsqrt(var + NORM_EPSILON)) + bias
+        return jnp.where(real, normalised, 0).astype(x.dtype)
+
+
+class Dropout(nn.Module):
+    """Dropout whose masks do not depend on how far the batch is padded."""
+
+    rate: float
+
+    def __call__(self, x: Array, train: bool) -> Array:
+        """(clips, time, c) to the same shape."""
+        if not train or self.rate == 0:
+            return x
+        key = self.make_rng("dropout")
+        # JAX draws by flat position, so with a key for each clip, more steps only append to its mask.
+        keep = jax.vmap(lambda clip: jax.random.bernoulli(jax.random.fold_in(key, clip), 1 - self.rate, x.shape[1:]))(
+            jnp.arange(x.shape[0])
+        )
+        return jnp.where(keep, x / (1 - self.rate), 0)

@@ -1,0 +1,28 @@
+"""What depends on the machine: the compute type and the compilation cache."""
+
+import os
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+
+from tsr_jax.errors import InputError
+
+
+def compute_dtype(precision: str) -> jnp.dtype:
+    """The type of activations. Parameters, BN statistics, softmax and losses are always float32."""
+    if precision == "auto":
+        device = jax.local_devices()[0]
+        ampere_or_later = device.platform == "gpu" and str(device.compute_capability).split(".")[0] not in "567"
+        precision = "bfloat16" if device.platform == "tpu" or ampere_or_later else "float32"
+    if precision not in ("float32", "bfloat16"):
+        raise InputError(f"precision is {precision!r}; choose from auto, float32, bfloat16")
+    return jnp.dtype(precision)
+
+
+def enable_compilation_cache() -> None:
+    """Keeps compiled programs between launches, unless the user has set up JAX's cache already."""
+    if jax.config.jax_compilation_cache_dir is None:
+        cache_home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(cache_home / "tsr_jax" / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

@@ -1,0 +1,1 @@
+"""Word error rates as sclite counts them. Nothing here imports JAX."""

@@ -1,0 +1,42 @@
+"""sclite's alignment of a hypothesis with its reference."""
+
+import string
+from collections.abc import Sequence
+from typing import NamedTuple
+
+SUBSTITUTION_COST, GAP_COST = 4, 3
+_ASCII_UPPER = str.maketrans(string.ascii_lowercase, string.ascii_uppercase)
+
+
+class Edit(NamedTuple):
+    kind: str  # correct, sub, del or ins
+    reference: str  # empty for an insertion
+    hypothesis: str  # empty for a deletion
+
+
+def align(reference: Sequence[str], hypothesis: Sequence[str]) -> list[Edit]:
+    """The cheapest edits. As in sclite, case is ignored for ASCII letters alone."""
+    truth, guess = ([word.translate(_ASCII_UPPER) for word in words] for words in (reference, hypothesis))
+    cost = [list(range(0, GAP_COST * (len(guess) + 1), GAP_COST))]
+    for word in truth:
+        above = cost[-1]
+        row = [above[0] + GAP_COST]
+        for j, other in enumerate(guess):
+            diagonal = above[j] + (word != other) * SUBSTITUTION_COST
+            row.append(min(diagonal, row[j] + GAP_COST, above[j + 1] + GAP_COST))
+        cost.append(row)
+
+    edits = []
+    i, j = len(truth), len(guess)
+    # The order of these tests is how sclite breaks ties, and it changes the counts.
+    while i or j:
+        if i and j and cost[i][j] == cost[i - 1][j - 1] + (truth[i - 1] != guess[j - 1]) * SUBSTITUTION_COST:
+            i, j = i - 1, j - 1
+            edits.append(Edit("correct" if truth[i] == guess[j] else "sub", reference[i], hypothesis[j]))
+        elif j and cost[i][j] == cost[i][j - 1] + GAP_COST:
+            j -= 1
+            edits.append(Edit("ins", "", hypothesis[j]))
+        else:
+            i -= 1
+            edits.append(Edit("del", reference[i], ""))
+    return edits[::-1]

@@ -1,0 +1,45 @@
+"""WER, WERD and their uncertainty."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tsr_jax.errors import InputError
+from tsr_jax.scoring.alignment import Edit, align
+from tsr_jax.scoring.protocols import PROTOCOLS
+
+Transcripts = Mapping[str, Sequence[str]]  # glosses by clip id
+Alignments = Mapping[str, Sequence[Edit]]
+
+
+def align_all(references: Transcripts, hypotheses: Transcripts, protocol: str) -> Alignments:
+    """Aligns every reference clip; one that has no hypothesis is scored as empty."""
+    simplify = PROTOCOLS[protocol]
+    return {clip: align(glosses, simplify(hypotheses.get(clip, ()))) for clip, glosses in references.items()}
+
+
+def word_errors(alignments: Alignments) -> dict[str, float]:
+    """`wer` in percent, and the counts `sub`, `del`, `ins` and `words`, summed over clips."""
+    counts = Counter(edit.kind for edits in alignments.values() for edit in edits)
+    words = counts["correct"] + counts["sub"] + counts["del"]
+    if not words:
+        raise InputError("The references hold no glosses, so there is no WER")
+    errors = {kind: counts[kind] for kind in ("sub", "del", "ins")}
+    return {"wer": 100 * sum(errors.values()) / words, **errors, "words": words}
+
+
+def werd(wer: float, dense_wer: float) -> float:
+    """The paper's WER deviation, in percent: (1 - 1.1^-d) / (1 + 1.1^-d) for a difference of d points."""
+    return 100 * math.tanh((wer - dense_wer) * math.log(1.1) / 2)
+
+
+def bootstrap_interval(alignments: Alignments, resamples: int = 2000) -> tuple[float, float]:
+    """The central 95% of WERs over test sets drawn from these clips with replacement."""
+    errors = np.array([sum(edit.kind != "correct" for edit in edits) for edits in alignments.values()])
+    words = np.array([sum(edit.kind != "ins" for edit in edits) for edits in alignments.values()])
+    rng = np.random.default_rng(0)
+    draws = (rng.integers(len(words), size=len(words)) for _ in range(resamples))
+    low, high = np.percentile([100 * errors[draw].sum() / words[draw].sum() for draw in draws], [2.5, 97.5])
+    return float(low), float(high)

@@ -1,0 +1,1 @@
+"""The split train state, the steps of both stages, and the loop that runs them."""
