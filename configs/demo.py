@@ -12,9 +12,11 @@ from tsr_jax.defaults import default_config
 
 def get_config(base: str = "vac") -> ConfigDict:
     config = default_config(base)
-    config.factor = 4
+    config.factor = 5
     config.data.update(reader="synthetic", size=32, margin=2)
     config.model.update(extractor="small", width=64, dropout=0.1)
-    config.stage1.update(epochs=12, batch_size=4, learning_rate=3e-3, decay_epochs=(9,), save_every=3, shapes=2)
-    config.stage2.update(epochs=12, batch_size=4, learning_rate=3e-3, decay_epochs=(9,), save_every=3, shapes=2)
+    # At its published weight, SeqKD keeps a small network that starts from scratch from learning.
+    config.loss.distillation = 0.0
+    for stage in (config.stage1, config.stage2):
+        stage.update(epochs=28, decay_epochs=(22,), learning_rate=3e-3, batch_size=4, save_every=4, shapes=2)
     return config

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import jax
 import pytest
 
 from tsr_jax.main import main
@@ -31,3 +32,10 @@ def tsr(capsys):
         return output
 
     return run
+
+
+@pytest.fixture
+def exact():
+    """Accelerators round float32 products by default, which tight comparisons cannot allow."""
+    with jax.default_matmul_precision("highest"):
+        yield

@@ -49,10 +49,13 @@ def default_config(base: str = "vac") -> ConfigDict:
                 "extractor": "resnet34" if mstnet else "resnet18",
                 "width": 512 if base == "cnn_bilstm" else 1024,
                 "dropout": 0.3,
-                "loss_per_label": base not in ("vac", "smkd"),
                 "pretrained": True,
                 "pretrained_file": "",
                 "code": "",
+            },
+            "loss": {
+                "distillation": 25.0 if base in ("vac", "vac_zhu") else 0.0,
+                "per_label": base not in ("vac", "smkd"),
             },
             "stage1": stage1 | {"gradient_share": 0.5 if mstnet else 1.0},
             "stage2": _stage(30, (10, 20))

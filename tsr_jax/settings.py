@@ -98,7 +98,9 @@ def load_request(argument: str, overrides: Mapping[str, str]) -> Request:
     file = _find(argument)
     get_config = load_code(file).get("get_config")
     if get_config is None:
-        raise InputError(f"{file}: defines no get_config(). To use a manifest: --config=custom --config.data.source=FILE")
+        raise InputError(
+            f"{file}: defines no get_config(). To use a manifest: --config=custom --config.data.source=FILE"
+        )
     # A base model brings its own recipe, which the other flags may then change.
     takes_base = "model.base" in overrides and "base" in inspect.signature(get_config).parameters
     try:
@@ -131,7 +133,9 @@ def _check(settings: dict[str, Any]) -> None:
         if name in CHOICES and value not in CHOICES[name]:
             faults.append(f"{name} is {value!r}; choose from {', '.join(CHOICES[name])}")
         elif isinstance(value, int | float) and not low <= value <= high:
-            faults.append(f"{name} is {value}; it must be " + (f"{low} or more" if high == math.inf else f"{low} to {high}"))
+            faults.append(
+                f"{name} is {value}; it must be " + (f"{low} or more" if high == math.inf else f"{low} to {high}")
+            )
     if settings["stage1.epochs"] == 0 and not settings["init"]:
         faults.append("stage1.epochs is 0, which needs a trained model to start from: --config.init=DIR")
     raise_faults("The config", faults)

@@ -34,7 +34,9 @@ def read_csl_daily(source: Path) -> Corpus:
         splits[labelled] = splits.pop(listed)
         log.info(f"CSL-Daily: {labelled} has no split and {listed} no label, so the first takes the second's place.")
     elif unmatched & KNOWN_MISMATCH:
-        log.info(f"CSL-Daily: left out, for lack of a label or a split: {name_some(sorted(unmatched & KNOWN_MISMATCH))}")
+        log.info(
+            f"CSL-Daily: left out, for lack of a label or a split: {name_some(sorted(unmatched & KNOWN_MISMATCH))}"
+        )
 
     clips = []
     for name, (origin, (_, _, length, glosses, *_)) in labels.items():
@@ -47,5 +49,7 @@ def read_csl_daily(source: Path) -> Corpus:
             faults.append(f"{origin}: expected index|name|length|glosses")
         else:
             signer = name.partition("_")[2].partition("_")[0]
-            clips.append(Clip(name, split, tuple(glosses.split()), Source(frames / name, FPS, 0, int(length)), origin, signer))
+            clips.append(
+                Clip(name, split, tuple(glosses.split()), Source(frames / name, FPS, 0, int(length)), origin, signer)
+            )
     return Corpus(clips, faults=faults, release=root)

@@ -35,10 +35,10 @@ def wrong_layout(folder: Path, missing: str, name: str, layout: str) -> InputErr
 
 
 def table_rows(path: Path, cells: int) -> Iterator[tuple[str, list[str]]]:
-    """The rows of a `|` table, header included, each with where it is and at least `cells` cells."""
+    """The rows of a `|` table, header first, each with where it is. All but the header have `cells` cells or more."""
     for number, line in enumerate(read_text(path).split("\n"), start=1):
         if line.strip():
             row = [cell.strip() for cell in line.split("|")]
-            if len(row) < cells:
+            if number > 1 and len(row) < cells:
                 raise InputError(f"{path}, row {number}: expected {cells} cells separated by |, found {len(row)}")
             yield f"{path}, row {number}", row

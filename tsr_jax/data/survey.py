@@ -27,7 +27,9 @@ def digest_of(value: object) -> str:
 
 def survey(corpus: Corpus, cache_dir: Path, max_seconds: float, workers: int) -> list[Footage]:
     """Each clip's footage. Raises one error for all faults, those that the reader found included."""
-    cache_file = cache_dir / "surveys" / f"{digest_of([str(clip.source.path.absolute()) for clip in corpus.clips[:1]])}.json"
+    cache_file = (
+        cache_dir / "surveys" / f"{digest_of([str(clip.source.path.absolute()) for clip in corpus.clips[:1]])}.json"
+    )
     cache = read_json(cache_file) if cache_file.exists() else {}
     known = len(cache)
 

@@ -101,7 +101,9 @@ class Recognizer:
             start = min(temporal.offset + first * temporal.stride, count - 1) / preprocessing.fps
             end = min(temporal.offset + stop * temporal.stride, count) / preprocessing.fps
             confidence = float(np.exp(log_probs[first:stop, label].max()))
-            glosses.append(Gloss(self.model.vocabulary[label - 1], round(start, 3), round(end, 3), round(confidence, 4)))
+            glosses.append(
+                Gloss(self.model.vocabulary[label - 1], round(start, 3), round(end, 3), round(confidence, 4))
+            )
         return glosses
 
     def log_probs(self, frames: np.ndarray, factor: int | None = None) -> np.ndarray:

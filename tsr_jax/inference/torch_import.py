@@ -1,6 +1,5 @@
 """The TSRNet authors' and the VAC release's checkpoints as model folders."""
 
-import pickle
 import re
 import unicodedata
 from collections import Counter
@@ -81,7 +80,7 @@ def _read_pickle(path: Path) -> State:
     try:
         with torch.serialization.safe_globals(allowed):
             content = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError, OSError) as error:
+    except Exception as error:  # A damaged pickle can raise nearly anything.
         needed = re.search(r"GLOBAL ([\w.]+)", str(error))
         cause = f"loading it would run code ({needed[1]})" if needed else "it is damaged, or not a PyTorch checkpoint"
         raise InputError(f"{path}: cannot be imported: {cause}") from error
@@ -109,7 +108,9 @@ def _infer_architecture(state: State, path: Path) -> tuple[Architecture, int]:
     foreign = [key for key in state if key.startswith("conv2d.") and not _PLAIN_RESNET.fullmatch(key)]
     if foreign or head.ndim != 2 or state.get("conv2d.conv1.weight", np.empty(0)).ndim != 4:
         kind = "CorrNet" if any(".corr" in key for key in foreign) else "another architecture"
-        raise InputError(f"{path}: is {kind}; tsr_jax imports {SUPPORTED}. Its keys include {name_some(foreign or list(state))}")
+        raise InputError(
+            f"{path}: is {kind}; tsr_jax imports {SUPPORTED}. Its keys include {name_some(foreign or list(state))}"
+        )
     classes, width = head.T.shape if base == "smkd" else head.shape
     extractor = "resnet34" if "conv2d.layer1.2.conv1.weight" in state else "resnet18"
     return Architecture(base, extractor, width), classes

@@ -35,14 +35,15 @@ def prepare(request: Request, path: Path) -> Path:
 def run(request: Request, path: Path) -> list[Row]:
     """Does whatever the work directory still lacks, and gives its results."""
     config, code = request.config, load_code(request.config.model.code)
+    dtype = compute_dtype(config.precision)
+    log.info(f"Work directory: {path}. Running on {jax.local_devices()[0].device_kind} in {dtype}.")
+    start, checked = _open_inputs(request, path, code)
+    model = _plan_model(request, checked, start)
+    backbone = create_backbone(model.architecture, model.classes, code)
+    if not model.architecture.is_built_in:
+        check_isolation(backbone, model.preprocessing.size, config.model.code)
+
     with claim(path, "run.json"):
-        dtype = compute_dtype(config.precision)
-        log.info(f"Work directory: {path}. Running on {jax.local_devices()[0].device_kind} in {dtype}.")
-        start, checked = _open_inputs(request, path, code)
-        model = _plan_model(request, checked, start)
-        backbone = create_backbone(model.architecture, model.classes, code)
-        if not model.architecture.is_built_in:
-            check_isolation(backbone, model.preprocessing.size, config.model.code)
         workdir = Workdir(path)
         workdir.adopt(request, checked.fingerprint(), model, start)
         if config.factor > 1 and config.stage2.epochs:
@@ -64,27 +65,35 @@ def evaluate_model(request: Request, path: Path, model_path: Path | None) -> lis
     model = load_model(model_path or path)
     # A work directory's results are those of its recorded settings; any other model takes the flags.
     own = model_path is None or model_path.resolve() in (path.resolve(), (path / "model").resolve())
+    if own and not (path / "run.json").exists():
+        raise InputError(f"{path}: is a model folder and not a work directory. Use --model={path} --workdir=NEW")
     if "beam_width" in request.overrides and config.beam_width != model.beam_width:
         if own:
             raise InputError(f"{path} was scored with beam_width={model.beam_width}. Use --model={path} --workdir=NEW")
         model = replace(model, beam_width=config.beam_width)
     recognizer = Recognizer(model, load_code(config.model.code), config.precision)
+    log.info(f"Work directory: {path}")
+    checked = check_corpus(config.data, path, model.preprocessing)
     with claim(path, "run.json" if own else "scored.json"):
-        log.info(f"Work directory: {path}")
-        checked = check_corpus(config.data, path, model.preprocessing)
         if own and (changes := Workdir(path).corpus_changes(checked.fingerprint())):
             raise InputError(
                 f"{path} holds results for another corpus:\n{list_changes(changes)}\n"
                 f"To score its model on this one, use --model={path} --workdir=NEW"
             )
         if not own:
-            record = {"weights": weights_digest(model.variables), "beam": model.beam_width, "corpus": checked.fingerprint()}
+            record = {
+                "weights": weights_digest(model.variables),
+                "beam": model.beam_width,
+                "corpus": checked.fingerprint(),
+            }
             if (path / "scored.json").exists() and read_json(path / "scored.json") != record:
                 raise InputError(f"{path} holds the results of another model or corpus. Choose a new --workdir")
             write_json(path / "scored.json", record)
         factors = [factor for _, factor in model.upsamplers]
-        if "factor" in request.overrides or own:
-            factors.append(config.factor if "factor" in request.overrides else Workdir(path).record["settings"]["factor"])
+        if own:
+            factors.append(Workdir(path).record["settings"]["factor"])
+        if "factor" in request.overrides:
+            factors.append(config.factor)
         return evaluate(recognizer, checked.corpus, checked.store(config.data), factors, path, reuse=False)
 
 
@@ -120,7 +129,9 @@ def _plan_model(request: Request, checked: CheckedCorpus, start: Model | None) -
             )
         return replace(start, beam_width=config.beam_width)
     own = Architecture(config.model.base, config.model.extractor, config.model.width)
-    return Model(start.architecture if start else own, vocabulary, checked.preprocessing, {}, beam_width=config.beam_width)
+    return Model(
+        start.architecture if start else own, vocabulary, checked.preprocessing, {}, beam_width=config.beam_width
+    )
 
 
 def _train_tsrnets(model: Model, stages: Stages, workdir: Workdir) -> Model:
@@ -136,7 +147,9 @@ def _train_tsrnets(model: Model, stages: Stages, workdir: Workdir) -> Model:
                 log.info(f"Stage one's weights have changed, so the TSRNet for factor {factor} is trained again.")
                 shutil.rmtree(workdir.stage_dir(factor))
             workdir.update_tsrnet(factor, backbone=backbone)
-        variables = train(stages.two(model, factor, entry["epochs"]), workdir.stage_dir(factor), workdir.log_dir(factor))
+        variables = train(
+            stages.two(model, factor, entry["epochs"]), workdir.stage_dir(factor), workdir.log_dir(factor)
+        )
         trained = TrainedUpsampler(stages.config.stage2.block, variables)
         model = replace(model, upsamplers={**model.upsamplers, ("tsrnet", factor): trained})
     return model

@@ -93,12 +93,16 @@ class Stages:
         def dev_wer(variables: Variables) -> float:
             recognizer = Recognizer(with_variables(variables), self.code, config.precision)
             method = "tsrnet" if tsrnet else "dense"
-            return word_errors(recognise(recognizer, corpus, self.store, "dev", factor, [method])[method].alignments)["wer"]
+            return word_errors(recognise(recognizer, corpus, self.store, "dev", factor, [method])[method].alignments)[
+                "wer"
+            ]
 
         return Stage(
             name=f"Stage two (factor {factor})" if tsrnet else "Stage one",
-            objective=Objective(self._backbone(model), tsrnet, config.model.loss_per_label),
-            optimiser=create_optimiser(settings.learning_rate, settings.weight_decay, decay_steps, settings.decay_factor),
+            objective=Objective(self._backbone(model), tsrnet, config.loss.distillation, config.loss.per_label),
+            optimiser=create_optimiser(
+                settings.learning_rate, settings.weight_decay, decay_steps, settings.decay_factor
+            ),
             initialise=initialise,
             frozen=model.variables if tsrnet else None,
             batches=Batches(

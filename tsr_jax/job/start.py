@@ -37,7 +37,9 @@ def with_imagenet(variables: Variables, extractor: str, file: str) -> Variables:
 
         cached = huggingface_hub.try_to_load_from_cache(repository, "model.safetensors")
         try:
-            file = cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(repository, "model.safetensors")
+            file = (
+                cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(repository, "model.safetensors")
+            )
         except Exception as error:  # The hub's errors share no base class with those of its HTTP client.
             raise InputError(
                 f"Could not download the ImageNet weights ({type(error).__name__}). Copy model.safetensors from "

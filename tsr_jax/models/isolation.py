@@ -59,7 +59,9 @@ def _find_fault(backbone: Backbone, frame_size: int) -> str:
             "packed together and some are skipped, so move that mixing into the temporal model"
         )
     if _differ(extract(frames[:8], 4, True)[:4], extract(np.concatenate([frames[:4], frames[8:]]), 4, True)[:4]):
-        return f"{name} lets filler frames change real ones in training. Use tsr_jax.models.layers.BatchNorm with the mask"
+        return (
+            f"{name} lets filler frames change real ones in training. Use tsr_jax.models.layers.BatchNorm with the mask"
+        )
     if features.min() < 0:
         return f"{name} gives negative features, which TSRNet cannot rebuild. End it with a ReLU"
 

@@ -21,8 +21,6 @@ class TemporalModel(nn.Module):
     # Step s of the first head stands for `stride` frames from frame `offset + s * stride`.
     stride: ClassVar[int] = 1
     offset: ClassVar[int] = 0
-    # The weight of SeqKD from the first head to the second.
-    distillation: ClassVar[float] = 0.0
     # Whether two dense layers bring the extractor's features to `width`, ahead of any upsampler.
     projected: ClassVar[bool] = False
 

@@ -22,7 +22,6 @@ from tsr_jax.models.temporal import Head, TemporalModel
 
 class VAC(TemporalModel):
     stride: ClassVar[int] = 4
-    distillation: ClassVar[float] = 25.0
 
     def pad(self, features: Array, lengths: Array) -> tuple[Array, Array]:
         """Repeats both ends of each clip in (clips, time, c), so that T frames give ceil(T / 4) steps."""
@@ -59,8 +58,6 @@ class UnpaddedVAC(VAC):
 
 class SMKD(VAC):
     """VAC with one classifier of unit-length columns for both heads (Hao et al., 2021)."""
-
-    distillation: ClassVar[float] = 0.0
 
     @nn.nowrap
     def classify(self, recurrent: Array, convolved: Array) -> tuple[Array, Array]:

@@ -74,7 +74,11 @@ def score_files(reference_file: Path, hypothesis_file: Path, protocol: str) -> d
             f"matches one in {reference_file} ({name_some(list(references), 3) or 'it is empty'})"
         )
     if missing := [clip for clip in references if clip not in hypotheses]:
-        log.warning(f"{len(missing)} of {len(references)} references have no hypothesis and count as empty: {name_some(missing)}")
+        log.warning(
+            f"{len(missing)} of {len(references)} references have no hypothesis and count as empty: {name_some(missing)}"
+        )
     if unknown := [clip for clip in hypotheses if clip not in references]:
-        log.warning(f"{len(unknown)} of {len(hypotheses)} hypotheses have no reference and are not scored: {name_some(unknown)}")
+        log.warning(
+            f"{len(unknown)} of {len(hypotheses)} hypotheses have no reference and are not scored: {name_some(unknown)}"
+        )
     return word_errors(align_all(references, hypotheses, protocol))

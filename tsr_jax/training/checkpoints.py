@@ -47,7 +47,9 @@ class Checkpoints:
             variables=ocp.args.StandardSave(state.variables),
             rest=ocp.args.StandardSave({"step": state.step, "optimiser": state.optimiser}),
         )
-        self._manager.save(epoch, args=items, metrics={"epoch": epoch} | ({} if dev_wer is None else {"dev_wer": dev_wer}))
+        self._manager.save(
+            epoch, args=items, metrics={"epoch": epoch} | ({} if dev_wer is None else {"dev_wer": dev_wer})
+        )
 
     def variables(self, epoch: int, like: Variables) -> Variables:
         return self._restore(epoch, "variables", like)

@@ -31,6 +31,7 @@ class Objective:
 
     backbone: Backbone
     upsampler: Upsampler | None = None
+    distillation: float = 0.0  # the weight of SeqKD
     per_label: bool = False  # divide each clip's CTC loss by its number of glosses
 
     def __call__(
@@ -52,7 +53,7 @@ class Objective:
                 backbone.read(rebuilt, dense_lengths, train=stage_one),
                 jnp.asarray(batch.labels),
                 jnp.asarray(batch.label_lengths),
-                distillation=self.backbone.temporal.distillation,
+                distillation=self.distillation,
                 per_label=self.per_label,
             )
         else:

@@ -1,0 +1,166 @@
+"""The store, the batch plan and packed batches."""
+
+import csv
+import shutil
+from types import SimpleNamespace
+
+import cv2
+import numpy as np
+import pytest
+
+from tests.corpora import write_frames
+from tsr_jax import InputError
+from tsr_jax.data import store as store_module
+from tsr_jax.data.batches import Batches
+from tsr_jax.data.clips import Clip, Corpus, Source
+from tsr_jax.data.plan import Augmentation, BatchPlan, sample_positions
+from tsr_jax.data.preprocess import Preprocessing
+from tsr_jax.data.survey import survey
+
+PAPER = Augmentation(flip=0.5, stretch=0.2, min_frames=32, max_frames=230, multiple=4)
+PREPROCESSING = Preprocessing(size=12, margin=4, fit="squash", interpolation="area", fps=25)
+LENGTHS = [9, 14, 11, 20, 6]
+
+
+def picture(clip, frame):
+    """Red tells the clip, green the frame, and blue the column and row."""
+    image = np.full((16, 16, 3), (40 * clip, 10 * frame, 0), np.uint8)
+    image[..., 2] = 10 * np.arange(16) + 5 * np.arange(16)[:, None]
+    return image
+
+
+@pytest.fixture
+def prepare(tmp_path):
+    clips = [
+        Clip(
+            str(n),
+            "train",
+            ("A",),
+            Source(write_frames(tmp_path / str(n), [picture(n, t) for t in range(length)]), 25),
+            f"row {n}",
+        )
+        for n, length in enumerate(LENGTHS)
+    ]
+
+    def run(listed=clips, preprocessing=PREPROCESSING):
+        footage = survey(Corpus(listed), tmp_path / "data", 60, 0)
+        return store_module.prepare_store(listed, footage, preprocessing, tmp_path / "data", 0)
+
+    run.clips = clips
+    return run
+
+
+def assert_whole(store):
+    assert store.lengths.tolist() == LENGTHS
+    for clip, length in enumerate(LENGTHS):
+        expected = [picture(clip, frame) for frame in range(length)]
+        np.testing.assert_allclose(list(store.squares(clip, range(length))), expected, atol=4)
+
+
+def test_stores_are_keyed_by_content_and_preprocessing(prepare, tmp_path):
+    store = prepare()
+    assert_whole(store)
+    reordered = prepare(prepare.clips[::-1])
+    assert reordered.folder == store.folder and reordered.lengths.tolist() == LENGTHS[::-1]
+    assert prepare(preprocessing=Preprocessing(12, 4, "pad", "area", 25)).folder != store.folder
+    write_frames(tmp_path / "0", [picture(4, 7)])
+    assert prepare().folder != store.folder
+
+
+def test_an_interrupted_store_continues_from_its_last_whole_shard(prepare, tmp_path, monkeypatch):
+    monkeypatch.setattr(store_module, "CLIPS_PER_SHARD", 2)
+    serialise, written = store_module.tfds.core.sequential_writer.Shard.add_example, []
+
+    def add_example(shard, example):
+        written.append(example)
+        if len(written) == 4:
+            raise KeyboardInterrupt
+        serialise(shard, example)
+
+    monkeypatch.setattr(store_module.tfds.core.sequential_writer.Shard, "add_example", add_example)
+    with pytest.raises(KeyboardInterrupt):
+        prepare()
+    (folder,) = (path for path in (tmp_path / "data").glob("store-*") if path.is_dir())
+    assert not (folder / "index.json").exists()
+    (folder / "dataset_info.json").write_text("{ cut off")
+    assert_whole(prepare())
+    assert len(written) == 4 + 3
+
+
+def test_every_damaged_image_is_named_and_no_store_is_left(prepare, tmp_path):
+    for name in ("1/5.png", "3/2.png"):
+        (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:60])
+    with pytest.raises(InputError, match="2 faults") as error:
+        prepare()
+    assert "1/5.png" in str(error.value) and "3/2.png" in str(error.value)
+    assert not list((tmp_path / "data").glob("store-*/*"))
+
+
+def test_free_disk_is_checked_first(prepare, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    with pytest.raises(InputError, match="preparing needs about"):
+        prepare()
+
+
+@pytest.mark.parametrize(
+    ("factor", "share", "with_dense"), [(1, 1, False), (1, 0.5, False), (3, 1, False), (3, 1, True)]
+)
+def test_batches_hold_the_planned_frames_and_decode_no_others(prepare, monkeypatch, factor, share, with_dense):
+    store, decode, decoded = prepare(), cv2.imdecode, []
+    monkeypatch.setattr(cv2, "imdecode", lambda *arguments: decoded.append(1) or decode(*arguments))
+    options = {"factor": factor, "sampling": "proportional", "augmentation": Augmentation(0.5, 0.3, 1, 0, 1)}
+    plan = BatchPlan(store.lengths, seed=(0,), batch_size=2, margin=4, shapes=3, **options)
+    batches = Batches(store, range(5), [[n + 1] * (n + 1) for n in range(5)], plan, share, with_dense)
+    for step in range(6):
+        decoded.clear()
+        batch, clips = batches.load(step), plan.clips(step)
+        frames, mask = (np.concatenate(parts) for parts in zip(*batch.packs, strict=True))
+        read = [clip.frames if with_dense else clip.frames[clip.kept] for clip in clips]
+        assert len(decoded) == sum(len(set(frames)) for frames in read)
+        assert mask.sum() == sum(map(len, read)) and batch.packs[0].mask.sum() == np.ceil(share * mask.sum())
+        for row, (clip, stretched, kept, (top, left), flip) in enumerate(clips):
+            expected = np.array([picture(clip, t) for t in stretched])[:, top : top + 12, left : left + 12]
+            expected = expected[:, :, ::-1] if flip else expected
+            np.testing.assert_allclose(frames[batch.slots[row, : batch.lengths[row]]], expected[kept], atol=4)
+            if with_dense:
+                np.testing.assert_allclose(frames[batch.dense[0][row, : batch.dense[1][row]]], expected, atol=4)
+            assert batch.labels[row, : batch.label_lengths[row]].tolist() == [clip + 1] * (clip + 1)
+
+
+def test_the_plan_depends_on_seed_and_step_alone():
+    def plan(seed):
+        return BatchPlan(np.arange(16, 300, 20), seed=(seed,), batch_size=2, augmentation=PAPER, margin=32, shapes=4)
+
+    walked = plan(0)
+    epochs = [[clip for step in steps for clip in walked.clips(step)] for steps in (range(8), range(8, 16))]
+    np.testing.assert_equal(plan(0).clips(15), epochs[1][-2:])
+    orders = [[clip.clip for clip in epoch] for epoch in epochs]
+    assert set(orders[0]) == set(orders[1]) == set(range(15)) and orders[0] != orders[1]
+    assert [clip.clip for step in range(8) for clip in plan(1).clips(step)] != orders[0]
+    for clip in epochs[0]:
+        length = walked.lengths[clip.clip]
+        assert (
+            len(clip.frames) % 4 == 0
+            and np.clip(0.8 * length - 1, 32, 230) <= len(clip.frames) <= np.clip(1.2 * length, 32, 230) + 3
+        )
+        assert (np.diff(clip.frames) >= (len(clip.frames) <= length)).all()
+
+
+def test_samplers():
+    rng = np.random.default_rng(0)
+    assert sample_positions(11, 3, "equal", rng).tolist() == [0, 3, 6, 9]
+    draws = np.array([sample_positions(11, 3, "proportional", rng) for _ in range(50)])
+    assert [set(window) for window in draws.T] == [{0, 1, 2}, {3, 4, 5}, {6, 7, 8}, {9}]
+    draws = np.array([sample_positions(11, 3, "random", rng) for _ in range(50)])
+    assert draws.shape == (50, 4) and (np.diff(draws) > 0).all() and draws[:, 0].max() > 2
+
+
+@pytest.mark.parametrize("factor", [1, 3])
+def test_a_phoenix_epoch_has_little_filler_in_few_shapes(shared, factor):
+    rows = csv.DictReader((shared / "phoenix2014" / "frames.tsv").read_text().splitlines(), delimiter="\t")
+    lengths = np.array([int(row["frames"]) for row in rows if row["split"] == "train"])
+    plan = BatchPlan(lengths, seed=(0,), batch_size=2, augmentation=PAPER, margin=32, shapes=12, factor=factor)
+    batches = [plan.clips(step) for step in range(plan.steps_per_epoch)]
+    buckets = [plan.bucket(clips) for clips in batches]
+    real = sum(len(clip.kept) for clips in batches for clip in clips)
+    assert len(set(buckets)) <= 12 and real >= 0.9 * sum(bucket.total for bucket in buckets)

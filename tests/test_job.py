@@ -1,0 +1,242 @@
+"""The whole job on a tiny corpus, and what running it again does."""
+
+import json
+import shlex
+import shutil
+from pathlib import Path
+
+import filelock
+import jax
+import numpy as np
+import pytest
+
+import tsr_jax
+from tests.corpora import TINY, clip_frames, flags, write_clip, write_corpus, write_frames
+from tsr_jax.inference.folder import load_model
+from tsr_jax.job.start import load_start
+from tsr_jax.main import main
+from tsr_jax.training import loop
+
+SETTINGS = TINY | {"data.source": "corpus/manifest.csv", "stage1.epochs": 60, "stage1.save_every": 20}
+SETTINGS |= {"stage1.decay_epochs": 50, "stage1.learning_rate": 0.01, "stage2.initial_detail": 0}
+
+
+def job(workdir="run", **changes):
+    return [
+        "--config=demo",
+        f"--workdir={workdir}",
+        *flags(SETTINGS | {k.replace("__", "."): v for k, v in changes.items()}),
+    ]
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+def edit(path, old, new):
+    assert old in Path(path).read_text()
+    Path(path).write_text(Path(path).read_text().replace(old, new))
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished")
+    write_corpus(folder / "corpus")
+    edit(folder / "corpus/manifest.csv", "11.mp4,BLUE GREEN", "11.mp4,BLUE UNSEEN")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        assert main(job()) == 0
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def copy_of_finished(finished, tmp_path, monkeypatch):
+    shutil.copytree(finished, tmp_path / "moved")
+    monkeypatch.chdir(tmp_path / "moved")
+
+
+def test_results_count_an_unseen_gloss_as_an_error(tsr):
+    rows = read("run/results.json")
+    methods = [("dense", 1), ("nearest", 2), ("linear", 2), ("tsrnet", 2)]
+    assert [(r["split"], r["method"], r["factor"]) for r in rows] == [(s, *m) for s in ("dev", "test") for m in methods]
+    counts = {"wer": 25, "werd": 0, "sub": 1, "del": 0, "ins": 0, "words": 4}
+    assert rows[4] == {"split": "test", "method": "dense", "factor": 1, "protocol": "plain", **counts}
+    assert Path("run/evaluation/test-dense-x1/confusions.txt").read_text() == "    1 sub UNSEEN -> GREEN\n"
+    Path("ref.txt").write_text("10.mp4 RED BLUE\n11.mp4 BLUE UNSEEN\n")
+    assert "WER 25.00%" in tsr("score", "--ref=ref.txt", "--hyp=run/evaluation/test-dense-x1/hypotheses.ctm").out
+    assert list(Path("run/tensorboard/stage1").glob("events.*"))
+
+
+def test_predict(tsr):
+    write_clip(Path("new.mp4"), "BLUE RED", seed=99)
+    write_frames(Path("frames"), clip_frames("GREEN RED"))
+    assert tsr("predict", "--model=run/model", "new.mp4").out == "BLUE RED\n"
+    output = tsr("predict", "--model=run", "--factor=1", "--format=json", "new.mp4", "gone.mp4", "frames", status=1)
+    first, second = map(json.loads, output.out.splitlines())
+    assert "gone.mp4: no such file" in output.err
+    assert (second["video"], [gloss["gloss"] for gloss in second["glosses"]]) == ("frames", ["GREEN", "RED"])
+    blue, red = first["glosses"]
+    assert 0 <= blue["start"] < blue["end"] <= red["start"] < red["end"] <= 24 / 25 and 0.3 < red["confidence"] <= 1
+    assert "factors are: 1 (dense), 2 (tsrnet)" in tsr("predict", "--model=run", "--factor=3", "new.mp4", status=1).err
+
+    tsr("predict", "--model=run", "--out=out.txt", "new.mp4")
+    assert "exists already" in tsr("predict", "--model=run", "--out=out.txt", "frames", status=1).err
+    assert Path("out.txt").read_text() == "BLUE RED\n"
+
+
+def test_python_interface():
+    recognizer = tsr_jax.load("run")
+    assert recognizer.frame_size == 8
+    assert [gloss.gloss for gloss in recognizer.predict("corpus/10.mp4")] == ["RED", "BLUE"]
+    frames = clip_frames("RED GREEN BLUE", side=8)
+    assert recognizer.log_probs(frames).shape == (9, 4) and recognizer.log_probs(frames[:1]).shape == (1, 4)
+    np.testing.assert_allclose(np.exp(recognizer.log_probs(frames, 1)).sum(axis=1), 1, rtol=1e-5)
+    skipped = frames.copy()
+    skipped[1::2] = 0
+    np.testing.assert_array_equal(recognizer.log_probs(skipped), recognizer.log_probs(frames))
+    for wrong in (frames / 255, frames[0], clip_frames("RED", side=32)):
+        with pytest.raises(tsr_jax.InputError):
+            recognizer.log_probs(wrong)
+
+
+def test_damaged_and_newer_models_are_refused():
+    (weights,) = Path("run/model").glob("backbone-*")
+    weights.write_bytes(weights.read_bytes()[:-8])
+    with pytest.raises(tsr_jax.InputError, match="is damaged"):
+        tsr_jax.load("run")
+    edit("run/model/model.json", '"format": 1', '"format": 2')
+    with pytest.raises(tsr_jax.InputError, match="format 2 is newer"):
+        tsr_jax.load("run")
+
+
+def test_a_moved_run_with_harmless_changes_has_nothing_to_do(tsr):
+    before = read("run/results.json"), read("run/model/model.json")
+    header, *rows = Path("corpus/manifest.csv").read_text().splitlines()
+    Path("corpus/manifest.csv").write_text("\n".join([header, *reversed(rows)]))
+    output = tsr(*job(data__workers=1))
+    assert ", epoch" not in output.err and "Preparing" not in output.err
+    assert tsr("evaluate", *job()).out == output.out
+    assert (read("run/results.json"), read("run/model/model.json")) == before
+
+
+def test_another_factor_is_added_and_a_new_backbone_redoes_them_all(tsr):
+    first, results = read("run/model/model.json"), read("run/results.json")
+    assert "Stage one, epoch" not in tsr(*job(factor=3)).err
+    second = read("run/model/model.json")
+    assert (second["weights"], second["upsamplers"][0], second["factor"]) == (
+        first["weights"],
+        first["upsamplers"][0],
+        3,
+    )
+    assert [row for row in read("run/results.json") if row["factor"] < 3] == results
+
+    assert "Stage one: continuing after epoch 60" in tsr(*job(factor=3, stage1__epochs=80)).err
+    tsr(*job("unbroken", stage1__epochs=80))
+    third, unbroken = read("run/model/model.json"), read("unbroken/model/model.json")
+    # Weights are named by their content, so equal names mean bit-identical weights.
+    assert first["weights"] != third["weights"] == unbroken["weights"]
+    assert first["upsamplers"][0] != third["upsamplers"][0] == unbroken["upsamplers"][0]
+    assert third["upsamplers"][1] != second["upsamplers"][1] and len(read("run/results.json")) == 14
+
+
+@pytest.mark.parametrize(
+    ("change", "settings", "message"),
+    [
+        (lambda: write_clip(Path("corpus/3.mp4"), "RED"), {}, "3.mp4: the video was replaced"),
+        (lambda: edit("corpus/manifest.csv", "2.mp4,BLUE RED", "2.mp4,RED"), {}, "2.mp4: glosses 'BLUE RED' -> 'RED'"),
+        (lambda: edit("corpus/manifest.csv", "2.mp4,BLUE RED,train\n", ""), {}, "2.mp4 was removed"),
+        (dict, {"seed": 1}, "seed: 0 -> 1"),
+        (dict, {"stage1__epochs": 20}, "60 are trained already"),
+        (dict, {"stage2__loss": "l2"}, "stage2.loss: 'ctc' -> 'l2'"),
+        (dict, {"model__width": 32}, "does not fit the new network"),
+    ],
+)
+def test_changes_are_refused_and_nothing_is_touched(tsr, change, settings, message):
+    before = {file: file.read_bytes() for file in Path("run").rglob("*") if file.is_file()}
+    change()
+    assert message in tsr(*job(**settings), status=1).err
+    assert {file: file.read_bytes() for file in before} == before
+
+
+def advised(output):
+    return shlex.split(next(line for line in output.err.splitlines() if line.startswith("  tsr ")))[1:]
+
+
+def test_the_advised_command_fine_tunes_from_the_last_checkpoint(tsr):
+    shutil.rmtree("run/model")
+    edit("corpus/manifest.csv", "BLUE", "VIOLET")
+    tsr(*advised(tsr(*job(stage1__learning_rate=0, stage1__epochs=1, factor=1), status=1)))
+    old, new = load_start(Path("run/stage1"), {}), load_model(Path("run-2"))
+    assert (old.vocabulary, new.vocabulary) == (("BLUE", "GREEN", "RED"), ("GREEN", "RED", "VIOLET"))
+    jax.tree.map(
+        np.testing.assert_array_equal, old.variables["params"]["extractor"], new.variables["params"]["extractor"]
+    )
+    for head in ("head1", "head2"):
+        for name in ("kernel", "bias"):
+            before, after = (model.variables["params"]["temporal"][head][name] for model in (old, new))
+            np.testing.assert_array_equal(after[..., :3], before[..., [0, 2, 3]])
+            assert not np.isin(after[..., 3], before).any()
+
+
+@pytest.mark.parametrize(
+    "ablation", [{"stage2__loss": "l2"}, {"stage2__sampling": "random", "stage2__block": "ordinary"}]
+)
+def test_the_advised_command_for_an_ablation_reuses_stage_one(tsr, ablation):
+    tsr(*advised(tsr(*job(**ablation), status=1)))
+    old, new = read("run/model/model.json"), read("run-2/model/model.json")
+    assert old["weights"] == new["weights"] and old["upsamplers"] != new["upsamplers"]
+    assert tsr("predict", "--model=run-2", "corpus/10.mp4").out == "RED BLUE\n"
+
+
+def test_a_foreign_or_busy_folder_is_refused(tsr):
+    assert "holds other files" in tsr(*job("corpus"), status=1).err
+    with filelock.FileLock("run/.lock"):
+        assert "another job is running" in tsr(*job(), status=1).err
+
+
+def test_evaluate_takes_any_model_but_overwrites_no_other_results(tsr):
+    edit("corpus/manifest.csv", "UNSEEN", "GREEN")
+    assert "holds results for another corpus" in tsr("evaluate", *job(), status=1).err
+    tsr("evaluate", *job("scores"), "--model=run/model")
+    assert read("scores/results.json")[4]["wer"] == 0 and read("run/results.json")[4]["wer"] == 25
+    edit("corpus/manifest.csv", "11.mp4,BLUE", "11.mp4,RED")
+    assert "another model or corpus" in tsr("evaluate", *job("scores"), "--model=run/model", status=1).err
+
+
+def test_the_best_epoch_on_dev_is_kept(tsr, monkeypatch):
+    scores = iter([50, 20, 20, 30, 40, 60])
+    monkeypatch.setattr("tsr_jax.job.stages.word_errors", lambda _: {"wer": next(scores)})
+    assert "keeping epoch 3 of 6" in tsr(*job("long", stage1__epochs=6, stage1__save_every=1, factor=1)).err
+    scores = iter([0])
+    tsr(*job("short", stage1__epochs=3, factor=1))
+    assert read("long/model/model.json")["weights"] == read("short/model/model.json")["weights"]
+
+
+def test_without_dev_the_last_epoch_is_kept_and_short_clips_are_counted(tsr):
+    edit("corpus/manifest.csv", ",dev", ",test")
+    edit("corpus/manifest.csv", "2.mp4,BLUE RED", "2.mp4," + "RED " * 5)
+    edit("corpus/manifest.csv", "10.mp4,RED BLUE", "10.mp4," + "RED " * 30)
+    output = tsr(*job("other", stage1__epochs=2, stage1__save_every=1, factor=1, data__dev_share=0))
+    assert "keeping epoch 2 of 2, the last" in output.err and "1 too short for a CTC path: 2.mp4" in output.err
+    assert [(row["split"], row["words"]) for row in read("other/results.json")] == [("test", 36)]
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_before_any_save(tsr):
+    output = tsr(*job("other", stage1__learning_rate=1e30, stage1__save_every=1), status=1)
+    assert "is not finite on the clips" in output.err and output.err.count(".mp4") == 4
+    assert not list(Path("other/stage1").iterdir())
+
+
+def test_an_interrupted_run_ends_as_an_unbroken_one(tsr, monkeypatch):
+    add = loop._Tally.add
+
+    def interrupt(tally, step, metrics):
+        if step == 51:
+            raise KeyboardInterrupt
+        add(tally, step, metrics)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop._Tally, "add", interrupt)
+        tsr(*job("other"), status=130)
+    assert "continuing after epoch 20" in tsr(*job("other")).err
+    assert read("other/model/model.json") == read("run/model/model.json")

@@ -1,0 +1,59 @@
+from pathlib import Path
+
+import pytest
+
+from tsr_jax.defaults import default_config
+from tsr_jax.settings import flatten, load_request
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["--config=demo", "--config.stage1.epoch=3"], 1, "Did you mean stage1.epochs?"),
+        (["--config=demo", "--config.factor=two"], 1, "expected a whole number"),
+        (["--config=demo", "--config.factor", "0"], 1, "factor is 0; it must be 1 to 64"),
+        (["--config=demo", "--config.stage1.learning_rate=nan"], 1, "must be 0 or more"),
+        (["--config=demo", "--config.stage2.loss=L1"], 1, "choose from ctc, l2"),
+        (["--config=demo", "--config.stage1.epochs=0"], 1, "--config.init"),
+        (["--config=dmeo"], 1, "nor one of boston104"),
+        (["--config=demo", "--workdri=x"], 2, "unrecognized arguments: --workdri"),
+        (["--config=demo", "--work=x"], 2, "unrecognized arguments"),
+        (["--workdir=x", "prepare", "--config=demo"], 2, "comes before its flags"),
+        ([], 2, "--config is required"),
+    ],
+)
+def test_wrong_flags(tsr, arguments, status, message):
+    assert message in tsr(*arguments, status=status).err
+
+
+def test_a_misspelt_setting_in_a_config_file(tsr, tmp_path):
+    (tmp_path / "mine.py").write_text((ROOT / "configs/demo.py").read_text().replace("config.factor", "config.facter"))
+    assert "facter is not a setting" in tsr(f"--config={tmp_path}/mine.py", status=1).err
+
+
+def test_switching_the_base_model_brings_its_recipe():
+    paper = load_request("phoenix", {}).config
+    assert (paper.model.extractor, paper.stage1.epochs, paper.stage1.gradient_share, paper.factor) == (
+        "resnet34",
+        85,
+        0.5,
+        3,
+    )
+    vac = load_request("phoenix", {"model.base": "vac", "stage1.decay_epochs": "(5, 9)"}).config
+    assert (vac.model.extractor, vac.stage1.epochs, vac.stage1.gradient_share) == ("resnet18", 40, 1)
+    assert (vac.loss.distillation, vac.stage1.decay_epochs) == (25, (5, 9))
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("configs/*.py")), ids=lambda file: file.stem)
+def test_only_the_papers_configs_mirror_and_squash(file):
+    config = load_request(str(file), {}).config
+    expected = (0, "pad") if file.stem in ("custom", "boston104", "demo") else (0.5, "squash")
+    assert (config.augment.flip, config.data.fit) == expected
+
+
+def test_the_docs_describe_every_setting():
+    page = (ROOT / "docs/configuration.md").read_text()
+    for name in flatten(default_config()):
+        assert f"`{name}`" in page or f"`{name.replace('stage1', 'stageN').replace('stage2', 'stageN')}`" in page

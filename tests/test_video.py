@@ -1,0 +1,111 @@
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+
+from tests.corpora import write_frames
+from tsr_jax import InputError
+from tsr_jax.data.clips import Source
+from tsr_jax.data.preprocess import Preprocessing
+from tsr_jax.data.video import probe, read_frames
+
+AT_30 = Preprocessing(size=16, margin=0, fit="pad", interpolation="area", fps=30)
+
+
+def ramp(count, height=32, width=32):
+    """Frame i has the grey level 4 * i."""
+    return np.broadcast_to(4 * np.arange(count, dtype=np.uint8)[:, None, None, None], (count, height, width, 3))
+
+
+def write_video(path, frames, fps=30, times=None, rotation=0, aspect=1, codec="libx264", pixels="yuv420p", **options):
+    with av.open(str(path), "w", options=options) as video:
+        stream = video.add_stream(codec, fps, width=frames.shape[2], height=frames.shape[1], pix_fmt=pixels)
+        stream.codec_context.sample_aspect_ratio = Fraction(aspect)
+        stream.codec_context.options = {"crf": "4"}
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for index, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(np.array(pixels), "rgb24")
+            frame.pts = times[index] if times else index
+            video.mux(stream.encode(frame))
+        video.mux(stream.encode())
+    return path
+
+
+def squares(path, preprocessing=AT_30, **source):
+    return np.array([frame() for frame in read_frames(Source(path, **source), preprocessing)])
+
+
+def indices(path, **source):
+    return np.rint(squares(path, **source).mean(axis=(1, 2, 3)) / 4).astype(int).tolist()
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mov", "mkv", "avi", "webm"])
+@pytest.mark.parametrize(("fps", "expected"), [(30, range(24)), (60, range(0, 24, 2)), (15, sorted([*range(24)] * 2))])
+def test_frames_are_picked_by_time(tmp_path, suffix, fps, expected):
+    path = write_video(tmp_path / f"a.{suffix}", ramp(24), fps, codec="libvpx-vp9" if suffix == "webm" else "libx264")
+    assert indices(path) == list(expected)
+    assert probe(Source(path)) == pytest.approx((fps, 24 / fps), abs=0.1)
+
+
+def test_variable_frame_rate(tmp_path):
+    assert indices(write_video(tmp_path / "a.mkv", ramp(6), times=[0, 1, 4, 5, 6, 7])) == [0, 1, 1, 1, 2, 3, 4, 5]
+
+
+def test_one_frame_is_a_clip(tmp_path):
+    assert indices(write_video(tmp_path / "a.mp4", ramp(1), fps=240)) == [0]
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_rotation_metadata_is_honoured(tmp_path, turns):
+    upright = np.zeros((2, 64, 32, 3), np.uint8)
+    upright[:, :32, :16] = 200
+    sideways = write_video(tmp_path / "a.mp4", np.rot90(upright, -turns, (1, 2)), rotation=90 * turns)
+    np.testing.assert_allclose(squares(sideways), squares(write_frames(tmp_path / "b", upright)), atol=6)
+
+
+def test_padding_keeps_the_whole_picture_in_its_true_shape(tmp_path):
+    path = write_video(tmp_path / "a.mp4", np.full((1, 32, 32, 3), 200, np.uint8), aspect=2)
+    padded = Preprocessing(16, 4, "pad", "area", 30)
+    expected = np.zeros((16, 16), bool)
+    expected[4:12] = True
+    np.testing.assert_array_equal(padded.crop(squares(path, padded)[0])[..., 0] > 100, expected)
+    assert (squares(path, Preprocessing(16, 4, "squash", "bilinear", 30)) > 100).all()
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi"])
+def test_a_truncated_video_is_not_passed_off_as_a_short_one(tmp_path, suffix):
+    noise = np.random.default_rng(0).integers(256, size=(60, 32, 32, 3), dtype=np.uint8)
+    path = write_video(tmp_path / f"a.{suffix}", noise, **({"movflags": "faststart"} if suffix == "mp4" else {}))
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
+    for read in (squares, lambda path: probe(Source(path))):
+        with pytest.raises(InputError, match=f"a.{suffix}: the video is truncated"):
+            read(path)
+
+
+def test_folders_are_read_in_natural_order_at_their_stated_rate(tmp_path):
+    write_frames(tmp_path, ramp(12), "take2_frame{}.PNG", first=1)
+    (tmp_path / "._take2_frame1.png").write_text("hidden")
+    (tmp_path / "notes.txt").write_text("not an image")
+    assert indices(tmp_path) == list(range(12))
+    assert indices(tmp_path, folder_fps=60) == list(range(0, 12, 2))
+
+
+def test_missing_frames_are_named(tmp_path):
+    write_frames(tmp_path, ramp(12))
+    for number in (0, 3, 7, 8):
+        (tmp_path / f"{number}.png").unlink()
+    with pytest.raises(InputError, match=r"numbering: 3, 7 to 8$"):
+        squares(tmp_path)
+    with pytest.raises(InputError, match=r"numbering: 0, 3, 7 to 8$"):
+        squares(tmp_path, first_frame=0)
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg"])
+def test_a_truncated_image_is_named(tmp_path, suffix):
+    write_frames(tmp_path, np.random.default_rng(0).integers(256, size=(3, 64, 64, 3), dtype=np.uint8), "{}." + suffix)
+    image = tmp_path / f"1.{suffix}"
+    image.write_bytes(image.read_bytes()[: image.stat().st_size * 3 // 4])
+    with pytest.raises(InputError, match=f"1.{suffix}: the image is truncated"):
+        squares(tmp_path)
