@@ -13,7 +13,7 @@ from tsr_jax.inference.torch_names import TSRNET_RULES, Rules, backbone_rules, f
 from tsr_jax.models.backbone import Pack, Variables, backbone_shapes, init_upsampler
 from tsr_jax.models.catalog import Architecture, create_backbone
 from tsr_jax.models.tsrnet import TSRNet
-from tsr_jax.training.state import TrainState, create_optimiser
+from tsr_jax.training.state import create_optimiser, create_state
 from tsr_jax.training.steps import Objective, create_train_step
 
 # Adam turns rounding errors into whole steps. At the paper's rate, ten times this, PyTorch in float32 drifts 0.2%
@@ -51,7 +51,7 @@ class OurTrainer:
         self.factor, self.filler = (1, pair.factor)[stage - 1], filler
         variables = pair.variables((pair.vac, pair.tsrnet)[stage - 1])
         optimiser = create_optimiser(LEARNING_RATE, WEIGHT_DECAY, (), 1.0)
-        self.state = jax.device_put(TrainState(np.int32(0), variables, optimiser.init(variables["params"])))
+        self.state = jax.device_put(create_state(optimiser, variables))
         self.frozen = jax.device_put(pair.variables(pair.vac)) if stage == 2 else None
         objective = Objective(pair.backbone, TSRNet(self.factor) if stage == 2 else None, distillation=25)
         self._step = create_train_step(objective, optimiser)

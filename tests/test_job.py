@@ -188,6 +188,14 @@ def test_the_advised_command_for_an_ablation_reuses_stage_one(tsr, ablation):
     assert tsr("predict", "--model=run-2", "corpus/10.mp4").out == "RED BLUE\n"
 
 
+def test_clips_that_a_model_trained_on_never_count_as_held_out(tsr):
+    edit("corpus/manifest.csv", "2.mp4,BLUE RED,train", "2.mp4,BLUE RED,test")
+    refusal = tsr(*job(), status=1).err
+    assert "now held out" in refusal and "--config.init" not in refusal
+    assert "would be too good: 2.mp4" in tsr(*job("other", init="run/stage1"), status=1).err
+    assert "would be too good: 2.mp4" in tsr("evaluate", *job("other"), "--model=run", status=1).err
+
+
 def test_a_foreign_or_busy_folder_is_refused(tsr):
     assert "holds other files" in tsr(*job("corpus"), status=1).err
     with filelock.FileLock("run/.lock"):

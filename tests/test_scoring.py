@@ -71,7 +71,8 @@ def test_case_is_ignored_for_ascii_alone():
 
 
 def test_protocols_by_hand():
-    raw = "__ON__ loc-NORDRAUM TRAUM S0NNE SONNE __PU__ cl-ZEIGEN REGEN-PLUSPLUS REGEN X__EPENTHESIS__".split()
+    text = "__ON__ loc-NORDRAUM TRAUM S0NNE SONNE __PU__ cl-ZEIGEN REGEN-PLUSPLUS REGEN X__EPENTHESIS__"
+    raw = text.split()
     assert " ".join(phoenix2014(raw)) == "__ON__ NORD TRAUM SONNE SONNE ZEIGEN-BILDSCHIRM REGEN REGEN"
     assert " ".join(phoenix2014t(raw)) == "NORD T S0NNE SONNE ZEIGEN REGEN"
     assert phoenix2014(["__PU__"]) == phoenix2014t([]) == ["[EMPTY]"]

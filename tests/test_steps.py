@@ -9,7 +9,7 @@ from tsr_jax.data.batches import Batch, pad_rows
 from tsr_jax.models.backbone import Pack, init_backbone, init_upsampler
 from tsr_jax.models.catalog import Architecture, create_backbone
 from tsr_jax.models.tsrnet import TSRNet
-from tsr_jax.training.state import TrainState, create_optimiser
+from tsr_jax.training.state import create_optimiser, create_state
 from tsr_jax.training.steps import Objective, create_train_step
 
 KEY = jax.random.key(0)
@@ -69,7 +69,7 @@ def test_stage_two_trains_tsrnet_alone():
     frozen_before, before = jax.tree.map(np.array, (frozen, variables))
     optimiser = create_optimiser(1e-2, 1e-4, (), 1)
     state, step = (
-        TrainState(jnp.array(0), variables, optimiser.init(variables["params"])),
+        create_state(optimiser, variables),
         create_train_step(objective, optimiser),
     )
     batch, losses = make_batch(factor=3), []

@@ -14,8 +14,10 @@ def job(flags: Namespace) -> None:
 
     request = load_request(flags.config, flags.overrides)
 
-    from tsr_jax.job import run
     from tsr_jax.job.evaluation import format_table
+    from tsr_jax.job.inputs import open_inputs
+    from tsr_jax.job.rescore import rescore
+    from tsr_jax.job.run import run
     from tsr_jax.runtime import enable_compilation_cache
 
     enable_compilation_cache()
@@ -23,11 +25,11 @@ def job(flags: Namespace) -> None:
     name = f"{request.name}-{model.resolve().name}" if model else request.name
     workdir = flags.workdir or Path("runs") / name
     if flags.command == "prepare":
-        print(run.prepare(request, workdir))
+        print(open_inputs(request, workdir).checked.store(request.config.data).folder)
     elif flags.command == "evaluate":
-        print(format_table(run.evaluate_model(request, workdir, model)))
+        print(format_table(rescore(request, workdir, model)))
     else:
-        print(format_table(run.run(request, workdir)))
+        print(format_table(run(request, workdir)))
         log.info(f"The model is in {workdir / 'model'}. Try it with: tsr predict --model={workdir} VIDEO")
 
 

@@ -1,6 +1,6 @@
 """PHOENIX-2014, its signer-independent split SI5, and PHOENIX-2014-T."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tsr_jax.data.clips import SPLITS, Clip, Corpus, Source
@@ -55,9 +55,11 @@ read_phoenix2014 = Phoenix(
     first_frame=0,
     protocol="phoenix2014",
 )
-read_phoenix2014_si5 = Phoenix(
-    **vars(read_phoenix2014)
-    | {"name": "PHOENIX-2014 SI5", "folder": "phoenix-2014-signerindependent-SI5", "annotations": "{}.SI5.corpus.csv"}
+read_phoenix2014_si5 = replace(
+    read_phoenix2014,
+    name="PHOENIX-2014 SI5",
+    folder="phoenix-2014-signerindependent-SI5",
+    annotations="{}.SI5.corpus.csv",
 )
 read_phoenix2014t = Phoenix(
     name="PHOENIX-2014-T",

@@ -19,13 +19,13 @@ class Release(NamedTuple):
 
 
 _RWTH = "Download {} from RWTH Aachen (https://www-i6.informatik.rwth-aachen.de/~koller/{}/)"
-_USTC = "Request {} from USTC's Visual Sign Language Research Group (https://ustc-slr.github.io/datasets/)"
+_USTC = "Request {} from USTC's Visual Sign Language Research Group (https://ustc-slr.github.io/datasets/{}/)"
 RELEASES = {
     "phoenix2014": Release(read_phoenix2014, _RWTH.format("PHOENIX-2014", "RWTH-PHOENIX")),
     "phoenix2014_si5": Release(read_phoenix2014_si5, _RWTH.format("PHOENIX-2014", "RWTH-PHOENIX")),
     "phoenix2014t": Release(read_phoenix2014t, _RWTH.format("PHOENIX-2014-T", "RWTH-PHOENIX-2014-T")),
-    "csl": Release(read_csl, _USTC.format("CSL")),
-    "csl_daily": Release(read_csl_daily, _USTC.format("CSL-Daily")),
+    "csl": Release(read_csl, _USTC.format("CSL", "2015_csl")),
+    "csl_daily": Release(read_csl_daily, _USTC.format("CSL-Daily", "2021_csl_daily")),
 }
 
 

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from tsr_jax.data.clips import Corpus, Source
+from tsr_jax.data.clips import Clip, Corpus, Source
 from tsr_jax.data.frame_folder import list_frames
 from tsr_jax.data.parallel import in_order
 from tsr_jax.data.video import probe
@@ -27,24 +27,9 @@ def digest_of(value: object) -> str:
 
 def survey(corpus: Corpus, cache_dir: Path, max_seconds: float, workers: int) -> list[Footage]:
     """Each clip's footage. Raises one error for all faults, those that the reader found included."""
-    cache_file = (
-        cache_dir / "surveys" / f"{digest_of([str(clip.source.path.absolute()) for clip in corpus.clips[:1]])}.json"
-    )
-    cache = read_json(cache_file) if cache_file.exists() else {}
-    known = len(cache)
-
-    def examine(index: int) -> Footage | InputError:
-        try:
-            return _examine(corpus.clips[index].source, cache)
-        except InputError as error:
-            return error
-        except OSError as error:
-            return InputError(f"{error.filename}: {error.strerror}")
-
-    faults, footage, first_seen = list(corpus.faults), [], {}
-    results = in_order(examine, range(len(corpus.clips)), workers)
-    for index, found in enumerate(progress_bar(results, "Checking", "clip", total=len(corpus.clips))):
-        clip = corpus.clips[index]
+    faults, footage = list(corpus.faults), []
+    first_seen: dict[str, Clip] = {}
+    for clip, found in zip(corpus.clips, _examine_all(corpus.clips, cache_dir, workers), strict=True):
         if isinstance(found, InputError):
             faults.append(f"{clip.origin}: {found}")
             continue
@@ -58,10 +43,29 @@ def survey(corpus: Corpus, cache_dir: Path, max_seconds: float, workers: int) ->
         if twin is not clip:
             cause = f"is in both {twin.split} and {clip.split}" if twin.split != clip.split else "is a duplicate"
             faults.append(f"{clip.origin}: {clip.id} {cause}: the same video is listed at {twin.origin}")
-    if len(cache) > known:
-        write_json(cache_file, cache)
     raise_faults("The corpus", faults)
     return footage
+
+
+def _examine_all(clips: list[Clip], cache_dir: Path, workers: int) -> list[Footage | InputError]:
+    # One cache for each corpus, which its first clip stands for.
+    cache_file = cache_dir / "surveys" / f"{digest_of([clip.source.path.absolute() for clip in clips[:1]])}.json"
+    cache = read_json(cache_file) if cache_file.exists() else {}
+    known = len(cache)
+
+    def examine(index: int) -> Footage | InputError:
+        try:
+            return _examine(clips[index].source, cache)
+        except InputError as error:
+            return error
+        except OSError as error:
+            return InputError(f"{error.filename}: {error.strerror}")
+
+    try:
+        return list(progress_bar(in_order(examine, range(len(clips)), workers), "Checking", "clip", total=len(clips)))
+    finally:
+        if len(cache) > known:
+            write_json(cache_file, dict(cache))
 
 
 def _examine(source: Source, cache: dict[str, Footage]) -> Footage:

@@ -32,6 +32,7 @@ class Model:
     upsamplers: dict[tuple[str, int], TrainedUpsampler] = field(default_factory=dict)  # by method and factor
     factor: int = 1
     beam_width: int = 10
+    trained_on: frozenset[str] = frozenset()  # fingerprints of videos, which may then never count as dev or test
 
     @property
     def classes(self) -> int:
@@ -57,13 +58,15 @@ def describe(model: Model) -> dict[str, Any]:
         "preprocessing": asdict(model.preprocessing),
         "beam_width": model.beam_width,
         "vocabulary": list(model.vocabulary),
+        "trained_on": sorted(model.trained_on),
     }
 
 
 def read_description(record: dict[str, Any]) -> Model:
     """The model that `describe` recorded, without weights."""
     architecture, preprocessing = Architecture(**record["architecture"]), Preprocessing(**record["preprocessing"])
-    return Model(architecture, tuple(record["vocabulary"]), preprocessing, {}, beam_width=record["beam_width"])
+    vocabulary, trained_on = tuple(record["vocabulary"]), frozenset(record["trained_on"])
+    return Model(architecture, vocabulary, preprocessing, {}, beam_width=record["beam_width"], trained_on=trained_on)
 
 
 def save_model(model: Model, folder: Path) -> None:

@@ -23,7 +23,8 @@ from tsr_jax.models.tsrnet import TSRNet
 from tsr_jax.models.upsamplers import Nearest, Sparse, Upsampler
 from tsr_jax.runtime import compute_dtype
 
-MAX_FRAMES = 18_000
+# A clip is read whole, and attention takes memory in the square of its length.
+MAX_FRAMES = 9000
 
 
 class Gloss(NamedTuple):
@@ -121,7 +122,7 @@ class Recognizer:
             return self.read(self.extract(frames[::factor]), factor)
         except ScopeParamShapeError as error:
             raise InputError(
-                f"This model takes frames of {self.frame_size}x{self.frame_size} pixels, not of shape {frames.shape[1:3]}"
+                f"This model takes frames of {self.frame_size} px a side, not {frames.shape[1:3]}"
             ) from error
 
     def check_factor(self, factor: int | None) -> int:

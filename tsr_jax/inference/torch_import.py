@@ -13,6 +13,7 @@ import numpy as np
 from tsr_jax.data.preprocess import Preprocessing
 from tsr_jax.data.readers import RELEASES
 from tsr_jax.data.release import NoRelease
+from tsr_jax.defaults import paper_config
 from tsr_jax.errors import InputError, name_some, raise_faults
 from tsr_jax.files import read_text
 from tsr_jax.inference.folder import Model, TrainedUpsampler, read_safetensors
@@ -29,14 +30,15 @@ _PLAIN_RESNET = re.compile(r"conv2d\.(conv1|bn1|fc|layer\d\.\d\.(conv[12]|bn[12]
 def import_model(checkpoint: Path, vocabulary: Path, tsrnet: Path | None, factor: int, fps: float | None) -> Model:
     state = read_state_dict(checkpoint)
     architecture, classes = _infer_architecture(state, checkpoint)
-    if architecture.base == "smkd":
-        if not np.array_equal(state.pop("conv1d.fc.weight"), state["classifier.weight"]):
-            raise InputError(f"{checkpoint}: conv1d.fc.weight and classifier.weight differ, but SMKD shares them")
+    shared = state.pop("conv1d.fc.weight") if architecture.base == "smkd" else None
+    if shared is not None and not np.array_equal(shared, state["classifier.weight"]):
+        raise InputError(f"{checkpoint}: conv1d.fc.weight and classifier.weight differ, but SMKD shares them")
+    paper = paper_config("phoenix2014", architecture.base).data
     preprocessing = Preprocessing(
-        size=224,
-        margin=32,
-        fit="squash",
-        interpolation="lanczos" if architecture.base in ("vac", "smkd") else "bilinear",
+        size=paper.size,
+        margin=paper.margin,
+        fit=paper.fit,
+        interpolation=paper.interpolation,
         fps=fps or (15.0 if architecture.base == "mstnet_csl" else 25.0),
     )
     backbone = create_backbone(architecture, classes, {})

@@ -12,7 +12,7 @@ from tsr_jax.data.readers import read_corpus
 from tsr_jax.data.splits import assign_splits
 from tsr_jax.data.store import Store, prepare_store
 from tsr_jax.data.survey import Footage, survey
-from tsr_jax.errors import InputError
+from tsr_jax.errors import InputError, name_some
 from tsr_jax.progress import log
 
 
@@ -28,6 +28,21 @@ class CheckedCorpus:
             clip.id: {"split": clip.split, "glosses": " ".join(clip.glosses), "video": footage.digest}
             for clip, footage in zip(self.corpus.clips, self.footage, strict=True)
         }
+
+    def digests(self, *splits: str) -> frozenset[str]:
+        """The fingerprints of these splits' videos."""
+        return frozenset(self.footage[index].digest for split in splits for index in self.corpus.indices(split))
+
+    def refuse_leaks(self, trained_on: frozenset[str], model: str) -> None:
+        """Raises an error if a model was trained on videos that are now held out."""
+        leaked = trained_on & self.digests("dev", "test")
+        if names := [
+            clip.id for clip, item in zip(self.corpus.clips, self.footage, strict=True) if item.digest in leaked
+        ]:
+            raise InputError(
+                f"The model in {model} was trained on {len(names)} of the dev and test clips, so their scores would be "
+                f"too good: {name_some(names)}. Put them in train with a split column"
+            )
 
     def store(self, data: ConfigDict) -> Store:
         return prepare_store(self.corpus.clips, self.footage, self.preprocessing, Path(data.dir), data.workers)

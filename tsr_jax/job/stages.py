@@ -1,5 +1,6 @@
 """Setting up stage one and stage two from a config."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +16,7 @@ from tsr_jax.inference.folder import Model, TrainedUpsampler
 from tsr_jax.inference.recognizer import Recognizer
 from tsr_jax.job.evaluation import recognise
 from tsr_jax.job.start import with_imagenet, with_trained
-from tsr_jax.models.backbone import Backbone, Variables, feature_width, init_backbone, init_upsampler
+from tsr_jax.models.backbone import Backbone, Variables, backbone_shapes, feature_width, init_backbone, init_upsampler
 from tsr_jax.models.catalog import create_backbone
 from tsr_jax.models.resnet import DEPTHS
 from tsr_jax.models.tsrnet import TSRNet
@@ -45,21 +46,27 @@ class Stages:
                 return with_imagenet(variables, model.architecture.extractor, config.model.pretrained_file)
             return variables
 
-        return self._stage(model, None, config.stage1.epochs, initialise, lambda new: replace(model, variables=new))
+        shapes = backbone_shapes(backbone, model.preprocessing.size)
+        return self._stage(model, None, config.stage1.epochs, initialise, shapes)
 
     def two(self, model: Model, factor: int, epochs: int) -> Stage:
         """Trains a TSRNet for the frozen backbone of `model`."""
         settings = self.config.stage2
         tsrnet = TSRNet(factor, settings.block, settings.initial_detail)
+        width = feature_width(self._backbone(model), model.preprocessing.size)
+        initialise = functools.partial(init_upsampler, tsrnet, width, jax.random.key(self.config.seed))
+        return self._stage(model, tsrnet, epochs, initialise, jax.eval_shape(initialise))
 
-        def initialise() -> Variables:
-            width = feature_width(self._backbone(model), model.preprocessing.size)
-            return init_upsampler(tsrnet, width, jax.random.key(self.config.seed))
-
-        def with_variables(new: Variables) -> Model:
-            return replace(model, upsamplers={("tsrnet", factor): TrainedUpsampler(settings.block, new)})
-
-        return self._stage(model, tsrnet, epochs, initialise, with_variables)
+    def _dev_wer(self, model: Model, tsrnet: TSRNet | None, variables: Variables) -> float:
+        """The dev WER of `model` with `variables` in the part that is being trained."""
+        if tsrnet:
+            method, factor = "tsrnet", tsrnet.factor
+            model = replace(model, upsamplers={(method, factor): TrainedUpsampler(tsrnet.block, variables)})
+        else:
+            method, factor, model = "dense", 1, replace(model, variables=variables)
+        recognizer = Recognizer(model, self.code, self.config.precision)
+        found = recognise(recognizer, self.corpus, self.store, "dev", factor, [method])
+        return word_errors(found[method].alignments)["wer"]
 
     def _backbone(self, model: Model) -> Backbone:
         dtype = compute_dtype(self.config.precision)
@@ -71,7 +78,7 @@ class Stages:
         tsrnet: TSRNet | None,
         epochs: int,
         initialise: Callable[[], Variables],
-        with_variables: Callable[[Variables], Model],
+        shapes: Variables,
     ) -> Stage:
         config, corpus = self.config, self.corpus
         settings, factor = (config.stage2, tsrnet.factor) if tsrnet else (config.stage1, 1)
@@ -89,14 +96,6 @@ class Stages:
         classes = {gloss: index for index, gloss in enumerate(model.vocabulary, start=1)}
         labels = [[classes[gloss] for gloss in corpus.clips[record].glosses] for record in records]
         decay_steps = [epoch * plan.steps_per_epoch for epoch in settings.decay_epochs]
-
-        def dev_wer(variables: Variables) -> float:
-            recognizer = Recognizer(with_variables(variables), self.code, config.precision)
-            method = "tsrnet" if tsrnet else "dense"
-            return word_errors(recognise(recognizer, corpus, self.store, "dev", factor, [method])[method].alignments)[
-                "wer"
-            ]
-
         return Stage(
             name=f"Stage two (factor {factor})" if tsrnet else "Stage one",
             objective=Objective(self._backbone(model), tsrnet, config.loss.distillation, config.loss.per_label),
@@ -104,6 +103,7 @@ class Stages:
                 settings.learning_rate, settings.weight_decay, decay_steps, settings.decay_factor
             ),
             initialise=initialise,
+            shapes=shapes,
             frozen=model.variables if tsrnet else None,
             batches=Batches(
                 self.store, records, labels, plan, settings.get("gradient_share", 1.0), settings.get("loss") == "l2"
@@ -111,7 +111,7 @@ class Stages:
             clip_ids=[corpus.clips[record].id for record in records],
             epochs=epochs,
             save_every=settings.save_every,
-            dev_wer=dev_wer if corpus.indices("dev") else None,
+            dev_wer=functools.partial(self._dev_wer, model, tsrnet) if corpus.indices("dev") else None,
             dev_label="synthetic dev WER" if corpus.synthetic else "dev WER",
             seed=config.seed,
             workers=config.data.workers,

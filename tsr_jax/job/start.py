@@ -52,7 +52,7 @@ def with_imagenet(variables: Variables, extractor: str, file: str) -> Variables:
 
 
 def with_trained(variables: Variables, model: Model, start: Model, code: Mapping[str, Any]) -> Variables:
-    """Copies `start` over the fresh `variables` of `model`. A classifier keeps the rows of the blank and shared glosses."""
+    """Copies `start` over the fresh `variables` of `model`. Classifiers keep the blank and shared glosses."""
     old_class = {gloss: index for index, gloss in enumerate(start.vocabulary, start=1)}
     pairs = [(0, 0)] + [(new, old_class[gloss]) for new, gloss in enumerate(model.vocabulary, 1) if gloss in old_class]
     new_rows, old_rows = map(list, zip(*pairs, strict=True))

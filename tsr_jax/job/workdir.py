@@ -13,6 +13,8 @@ from tsr_jax.data.survey import digest_of
 from tsr_jax.errors import InputError
 from tsr_jax.files import read_text, read_versioned, write_json
 from tsr_jax.inference.folder import Model, describe, weights_digest
+from tsr_jax.job.prepare import CheckedCorpus
+from tsr_jax.models.resnet import DEPTHS
 from tsr_jax.progress import log
 from tsr_jax.settings import Request, flatten
 
@@ -76,7 +78,7 @@ class Workdir:
         self.record["tsrnets"].setdefault(str(factor), {"backbone": ""}).update(changes)
         write_json(self.path / "run.json", self.record)
 
-    def adopt(self, request: Request, corpus: dict[str, dict[str, str]], model: Model, start: Model | None) -> None:
+    def adopt(self, request: Request, checked: CheckedCorpus, model: Model, start: Model | None) -> None:
         """Records the job, after refusing one that does not continue what is here."""
         settings = flatten(request.config)
         settings["init"] = f"weights {weights_digest(start.variables)}" if start else ""
@@ -84,7 +86,7 @@ class Workdir:
             settings["model.code"] = f"code {digest_of(read_text(Path(settings['model.code'])))}"
         tsrnets = {}
         if (self.path / "model").exists() or last_epoch(self.stage_dir(1)):
-            self._refuse_changes(request, settings, corpus, model)
+            self._refuse_changes(request, settings, checked, model)
             tsrnets = self.record["tsrnets"]
         elif self.record:
             log.info(f"{self.path} holds no checkpoint yet, so it starts afresh.")
@@ -93,9 +95,13 @@ class Workdir:
             "settings": settings,
             "tsrnets": tsrnets,
             "model": describe(model),
-            "corpus": corpus,
+            "corpus": checked.fingerprint(),
         }
         write_json(self.path / "run.json", self.record)
+
+    def setting_changes(self, settings: dict[str, Any]) -> list[str]:
+        before = self.record["settings"]
+        return [f"{name}: {before.get(name)!r} -> {now!r}" for name, now in settings.items() if before.get(name) != now]
 
     def corpus_changes(self, corpus: dict[str, dict[str, str]]) -> list[str]:
         before = self.record["corpus"]
@@ -111,37 +117,34 @@ class Workdir:
             ]
         return changes
 
-    def _refuse_changes(
-        self, request: Request, settings: dict[str, Any], corpus: dict[str, dict[str, str]], model: Model
-    ) -> None:
+    def _refuse_changes(self, request: Request, settings: dict[str, Any], checked: CheckedCorpus, model: Model) -> None:
         before, factor = self.record["settings"], settings["factor"]
         in_stage_two = any(last_epoch(self.stage_dir(trained)) for trained in self.tsrnets)
-        changes = [
-            f"{name}: {before.get(name)!r} -> {value!r}"
-            for name, value in settings.items()
-            if name not in FREE_SETTINGS and before.get(name) != value and (in_stage_two or "stage2." not in name)
-        ]
+        binding = {name for name in settings.keys() - FREE_SETTINGS if in_stage_two or not name.startswith("stage2.")}
+        changes = self.setting_changes({name: settings[name] for name in sorted(binding)})
         for name, stage in [("stage1.epochs", 1)] + [("stage2.epochs", factor)] * (factor > 1):
             if settings[name] < (done := last_epoch(self.stage_dir(stage))):
                 changes.append(f"{name}: {done} are trained already, more than {settings[name]}")
         if before["stage1.epochs"] == 0 < settings["stage1.epochs"]:
             changes.append(f"stage1.epochs: 0 -> {settings['stage1.epochs']}, and the base model here is frozen")
-        changes += self.corpus_changes(corpus)
+        changes += self.corpus_changes(checked.fingerprint())
         if changes:
             only_stage_two = all(change.startswith("stage2.") for change in changes)
             raise InputError(
                 f"{self.path} holds a run that differs from this one:\n{list_changes(changes)}\n"
-                + self._advice(request, model, only_stage_two)
+                + self._advice(request, checked, model, only_stage_two)
             )
 
-    def _advice(self, request: Request, model: Model, only_stage_two: bool) -> str:
+    def _advice(self, request: Request, checked: CheckedCorpus, model: Model, only_stage_two: bool) -> str:
         names = (self.path.absolute().with_name(f"{self.path.absolute().name}-{n}") for n in itertools.count(2))
         new = next(name for name in names if not name.exists())
         afresh = f"To start afresh in a new directory:\n  {request.command(new, {})}"
         old, now = self.record["model"], describe(model)
         resized = old["preprocessing"]["size"] != model.preprocessing.size
-        if old["architecture"] != now["architecture"] or (resized and "resnet" not in model.architecture.extractor):
+        if old["architecture"] != now["architecture"] or (resized and model.architecture.extractor not in DEPTHS):
             return f"The last checkpoint does not fit the new network. {afresh}"
+        if checked.digests("dev", "test").intersection(old["trained_on"]):
+            return f"The last checkpoint was trained on clips that are now held out. {afresh}"
         if only_stage_two and (self.path / "model").exists():
             overrides = {"init": str(self.path), "stage1.epochs": "0"}
         else:

@@ -8,6 +8,7 @@ import functools
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from tsr_jax.errors import InputError
@@ -65,13 +66,13 @@ def _find_fault(backbone: Backbone, frame_size: int) -> str:
     if features.min() < 0:
         return f"{name} gives negative features, which TSRNet cannot rebuild. End it with a ReLU"
 
-    lengths = np.array([40, 27], np.int32)
-    clips = zero_padding(rng.random((2, 64, features.shape[1]), np.float32), lengths)
+    name, lengths = type(backbone.temporal).__name__, jnp.array([40, 27])
+    clips = zero_padding(jnp.asarray(rng.random((2, 64, features.shape[1]), np.float32)), lengths)
     batch = run(variables, clips, lengths, method="read", train=False)
     alone = run(variables, clips[1:, :32], lengths[1:], method="read", train=False)
     for together, apart in zip(batch, alone, strict=True):
         if together.logits.shape[-1] != backbone.temporal.classes:
-            return f"{type(backbone.temporal).__name__} must give logits of shape (clips, steps, self.classes)"
+            return f"{name} must give logits of shape (clips, steps, self.classes)"
         if _differ(together.logits[1, : apart.lengths[0]], apart.logits[0, : apart.lengths[0]]):
-            return f"{type(backbone.temporal).__name__} lets padding or other clips change a clip's output. Mask by `lengths`"
+            return f"{name} lets padding or other clips change a clip's output. Mask by `lengths`"
     return ""

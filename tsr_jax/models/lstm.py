@@ -33,8 +33,8 @@ def _forward(inputs: Array, recurrent: Array, real: Array) -> tuple[Array, tuple
         return (hidden, cell), (hidden, gates, state[1])
 
     zeros = jnp.zeros((*inputs.shape[1:3], recurrent.shape[1]), jnp.float32)
-    _, (hidden, gates, previous_cells) = jax.lax.scan(step, (zeros, zeros), (inputs, real))
-    return hidden, (hidden, gates, previous_cells, recurrent, real)
+    history: tuple[Array, ...] = jax.lax.scan(step, (zeros, zeros), (inputs, real))[1]
+    return history[0], (*history, recurrent, real)
 
 
 def _backward(saved: tuple[Array, ...], d_outputs: Array) -> tuple[Array, Array, None]:

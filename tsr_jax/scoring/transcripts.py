@@ -75,7 +75,8 @@ def score_files(reference_file: Path, hypothesis_file: Path, protocol: str) -> d
         )
     if missing := [clip for clip in references if clip not in hypotheses]:
         log.warning(
-            f"{len(missing)} of {len(references)} references have no hypothesis and count as empty: {name_some(missing)}"
+            f"{len(missing)} of {len(references)} references have no hypothesis and count as empty: "
+            + name_some(missing)
         )
     if unknown := [clip for clip in hypotheses if clip not in references]:
         log.warning(

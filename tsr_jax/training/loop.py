@@ -1,5 +1,6 @@
 """The training loop, which both stages share."""
 
+import functools
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -17,7 +18,7 @@ from tsr_jax.errors import InputError, name_some
 from tsr_jax.models.backbone import Variables
 from tsr_jax.progress import log, progress_bar
 from tsr_jax.training.checkpoints import Checkpoints
-from tsr_jax.training.state import TrainState
+from tsr_jax.training.state import TrainState, create_state
 from tsr_jax.training.steps import Metrics, Objective, create_train_step
 
 # Reading a step's metrics this much later keeps the device busy meanwhile.
@@ -30,6 +31,7 @@ class Stage:
     objective: Objective
     optimiser: optax.GradientTransformation
     initialise: Callable[[], Variables]
+    shapes: Variables  # of what `initialise` gives
     frozen: Variables | None
     batches: Batches
     clip_ids: Sequence[str]
@@ -67,23 +69,26 @@ class _Tally:
 def train(stage: Stage, checkpoint_dir: Path, log_dir: Path) -> Variables:
     """Continues the stage up to its last epoch, and gives the best variables by dev WER, or else the last."""
     with Checkpoints(checkpoint_dir) as checkpoints:
-        variables = stage.initialise()
         done = checkpoints.last_epoch()
         if done < stage.epochs:
-            state = TrainState(np.zeros((), np.int32), variables, jax.jit(stage.optimiser.init)(variables["params"]))
-            if done:
-                log.info(f"{stage.name}: continuing after epoch {done}")
-                state = checkpoints.state(done, like=state)
-            variables = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), variables)
-            with SummaryWriter(str(log_dir), purge_step=int(state.step) + 1) as board:
-                _run_epochs(stage, jax.device_put(state), done, checkpoints, board)
+            with SummaryWriter(str(log_dir), purge_step=done * stage.batches.plan.steps_per_epoch + 1) as board:
+                _run_epochs(stage, done, checkpoints, board)
         best = checkpoints.best_epoch()
         reason = "the best on dev" if stage.dev_wer else "the last, as there is no dev split"
         log.info(f"{stage.name}: keeping epoch {best} of {stage.epochs}, {reason}")
-        return checkpoints.variables(best, like=variables)
+        return checkpoints.variables(best, like=stage.shapes)
 
 
-def _run_epochs(stage: Stage, state: TrainState, done: int, checkpoints: Checkpoints, board: SummaryWriter) -> None:
+def _first_state(stage: Stage, done: int, checkpoints: Checkpoints) -> TrainState:
+    create = functools.partial(create_state, stage.optimiser)
+    if not done:
+        return jax.jit(create)(stage.initialise())
+    log.info(f"{stage.name}: continuing after epoch {done}")
+    return jax.device_put(checkpoints.state(done, like=jax.eval_shape(create, stage.shapes)))
+
+
+def _run_epochs(stage: Stage, done: int, checkpoints: Checkpoints, board: SummaryWriter) -> None:
+    state = _first_state(stage, done, checkpoints)
     train_step = create_train_step(stage.objective, stage.optimiser)
     key, frozen = jax.random.key(stage.seed), jax.device_put(stage.frozen)
     per_epoch = stage.batches.plan.steps_per_epoch

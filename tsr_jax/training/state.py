@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import optax
 from jax import Array
 
@@ -18,6 +19,10 @@ class TrainState(NamedTuple):
     step: Array
     variables: Variables
     optimiser: optax.OptState
+
+
+def create_state(optimiser: optax.GradientTransformation, variables: Variables) -> TrainState:
+    return TrainState(jnp.zeros((), jnp.int32), variables, optimiser.init(variables["params"]))
 
 
 def create_optimiser(

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import flax.core
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -60,7 +61,7 @@ class Objective:
             slots, lengths = map(jnp.asarray, batch.dense)
             error = zero_padding(rebuilt.astype(jnp.float32) - features[slots], lengths)
             loss, left_out = jnp.square(error).sum() / (lengths.sum() * error.shape[-1]), jnp.zeros(len(lengths), bool)
-        return loss, (left_out, nn.FrozenDict(trained.variables).unfreeze().get("batch_stats", {}))
+        return loss, (left_out, flax.core.unfreeze(dict(trained.variables.get("batch_stats", {}))))
 
 
 TrainStep = Callable[[TrainState, Variables | None, Batch, Array], tuple[TrainState, Metrics]]

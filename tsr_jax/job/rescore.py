@@ -1,0 +1,44 @@
+"""The `evaluate` command: scoring a model that exists, without overwriting the results of anything else."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from tsr_jax.errors import InputError
+from tsr_jax.files import read_json, write_json
+from tsr_jax.inference.folder import load_model, weights_digest
+from tsr_jax.inference.recognizer import Recognizer
+from tsr_jax.job.evaluation import Row, evaluate
+from tsr_jax.job.prepare import check_corpus
+from tsr_jax.job.workdir import Workdir, claim, list_changes
+from tsr_jax.progress import log
+from tsr_jax.settings import Request
+from tsr_jax.user_code import load_code
+
+
+def rescore(request: Request, path: Path, model_path: Path | None) -> list[Row]:
+    """Scores the work directory's own model, or the one at `model_path`."""
+    config = request.config
+    log.info(f"Work directory: {path}")
+    model = replace(load_model(model_path or path), beam_width=config.beam_width)
+    recognizer = Recognizer(model, load_code(config.model.code), config.precision)
+    checked = check_corpus(config.data, path, model.preprocessing)
+    settings = {"beam_width": config.beam_width, "precision": config.precision}
+    factors = [factor for _, factor in model.upsamplers] + [config.factor] * ("factor" in request.overrides)
+
+    own = model_path is None or model_path.resolve() in (path.resolve(), (path / "model").resolve())
+    if own:
+        workdir, advice = Workdir(path), f"To score its model in another folder, use --model={path} --workdir=NEW"
+        if not workdir.record:
+            raise InputError(f"{path}: is a model folder and not a work directory. {advice}")
+        if changes := workdir.setting_changes(settings) + workdir.corpus_changes(checked.fingerprint()):
+            raise InputError(f"{path} holds results for another corpus or setting:\n{list_changes(changes)}\n{advice}")
+        factors.append(workdir.record["settings"]["factor"])
+    checked.refuse_leaks(model.trained_on, str(model_path or path))
+
+    with claim(path, "run.json" if own else "scored.json"):
+        if not own:
+            record = settings | {"weights": weights_digest(model.variables), "corpus": checked.fingerprint()}
+            if (path / "scored.json").exists() and read_json(path / "scored.json") != record:
+                raise InputError(f"{path} holds the results of another model or corpus. Choose a new --workdir")
+            write_json(path / "scored.json", record)
+        return evaluate(recognizer, checked.corpus, checked.store(config.data), factors, path, reuse=False)
