@@ -20,7 +20,8 @@ def get_config(base: str = "vac") -> ConfigDict:
     # At its published weight, SeqKD keeps a small network that starts from scratch from fitting even train.
     config.loss.distillation = 0.0
     config.stage1.update(epochs=180, decay_epochs=(130, 160), learning_rate=5e-3, weight_decay=3e-3)
-    config.stage2.update(epochs=45, decay_epochs=(30, 39), learning_rate=3e-3, weight_decay=1e-3)
+    config.stage2.update(epochs=90, decay_epochs=(60, 78), learning_rate=3e-3, weight_decay=1e-3)
+    config.stage2.update(sampling="equal", initial_detail=0.0)
     for stage in (config.stage1, config.stage2):
         stage.update(batch_size=4, save_every=15, shapes=4)
     return config

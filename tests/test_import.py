@@ -10,6 +10,10 @@ from safetensors.numpy import save_file
 import tsr_jax
 from tests.corpora import TINY, flags, write_corpus
 from tests.parity import weights
+from tsr_jax.job.start import with_imagenet
+from tsr_jax.models.backbone import backbone_shapes
+from tsr_jax.models.catalog import Architecture, create_backbone
+from tsr_jax.models.resnet import DEPTHS
 
 PARITY = Path(__file__).parent / "parity"
 GLOSSES = ["RED", "GREEN", "BLUE", *(f"G{index}" for index in range(36))]
@@ -92,6 +96,19 @@ def test_keys_that_do_not_fit_are_named(convert, state, tmp_path, added, removed
 def test_the_vocabulary_must_fit(convert, state):
     assert "gives 38 glosses, but" in convert(state, glosses=GLOSSES[1:], status=1).err
     assert "more than once: RED" in convert(state, glosses=[*GLOSSES[:-1], "RED"], status=1).err
+
+
+def test_imagenet_weights_come_from_a_local_file(state, tmp_path):
+    resnet = {key.removeprefix("conv2d."): value for key, value in state.items() if key.startswith("conv2d.")}
+    save_file(resnet | {"fc.bias": np.zeros(1000, np.float32)}, tmp_path / "resnet.safetensors")
+    shapes = {name: backbone_shapes(create_backbone(Architecture("vac", name, 8), 3, {}), 32) for name in DEPTHS}
+    loaded = with_imagenet(shapes["resnet18"], "resnet18", tmp_path / "resnet.safetensors")
+    np.testing.assert_array_equal(
+        loaded["params"]["extractor"]["conv1"]["kernel"], resnet["conv1.weight"].transpose(2, 3, 1, 0)
+    )
+    np.testing.assert_array_equal(loaded["batch_stats"]["extractor"]["bn1"]["var"], resnet["bn1.running_var"])
+    with pytest.raises(tsr_jax.InputError, match=r"keys missing: layer1\.2"):
+        with_imagenet(shapes["resnet34"], "resnet34", tmp_path / "resnet.safetensors")
 
 
 def test_stage_two_alone_adds_a_tsrnet_to_an_imported_model(convert, tsr, state, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 from tsr_jax.models.backbone import backbone_shapes, init_backbone, init_upsampler
 from tsr_jax.models.catalog import BASES, Architecture, create_backbone
-from tsr_jax.models.layers import BatchNorm, zero_padding
+from tsr_jax.models.layers import BatchNorm, Conv2d, zero_padding
 from tsr_jax.models.lstm import recur
 from tsr_jax.models.tsrnet import ResidualBlock, TransposedConv, TSRNet
 from tsr_jax.models.upsamplers import Linear, Nearest, Sparse
@@ -95,6 +95,15 @@ def test_blocks_put_relu_after_or_before_the_sum(convolution):
     before = ResidualBlock(f"{convolution}_relu_first").apply(variables, x, mask, False)
     np.testing.assert_allclose(after, np.maximum(x + np.array([-1, -1, 1, 1]), 0), atol=1e-6)
     np.testing.assert_allclose(before, x + np.array([0, 0, 1, 1]), atol=1e-6)
+
+
+@pytest.mark.parametrize(("side", "size", "stride"), [(2, 3, 1), (3, 3, 2), (4, 3, 2), (9, 7, 2)])
+def test_convolution_of_a_tiny_map_equals_xlas(side, size, stride):
+    x, layer = normal(2, side, side + 4, 3), Conv2d(5, size, stride)
+    variables = layer.init(KEY, x)
+    kernel, padding = variables["params"]["kernel"], [(size // 2, size // 2)] * 2
+    expected = jax.lax.conv_general_dilated(x, kernel, (stride, stride), padding, None, None, ("NHWC", "HWIO", "NHWC"))
+    np.testing.assert_allclose(layer.apply(variables, x), expected, atol=1e-5)
 
 
 def test_lstm_backward_pass_equals_autodiff():

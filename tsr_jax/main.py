@@ -1,9 +1,11 @@
 """The command line: flags and dispatch."""
 
 import argparse
+import io
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import cast
 
 from tsr_jax import commands
 from tsr_jax.errors import InputError
@@ -102,6 +104,8 @@ def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
 def main(arguments: Sequence[str] | None = None) -> int:
     flags = parse_flags(sys.argv[1:] if arguments is None else arguments)
     log_to_stderr()
+    # Glosses come in any script, whatever the locale.
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         flags.run(flags)
     except InputError as error:

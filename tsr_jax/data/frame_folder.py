@@ -1,5 +1,6 @@
 """A clip stored as a folder of numbered images."""
 
+import itertools
 import os
 import re
 from pathlib import Path
@@ -18,7 +19,8 @@ cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
 def list_frames(source: Source) -> list[str]:
     """The paths of the folder's images in natural order (2 before 10), checked for missing ones."""
-    names = [name for name in os.listdir(source.path) if name.lower().endswith(IMAGE_SUFFIXES) and name[0] != "."]  # noqa: PTH208
+    names = [file.name for file in os.scandir(source.path) if file.name.lower().endswith(IMAGE_SUFFIXES)]
+    names = [name for name in names if not name.startswith(".")]
     if not names:
         raise InputError(f"{source.path}: the folder holds no images")
     parts = {name: re.split(r"(\d+)", name.lower()) for name in names}
@@ -41,7 +43,7 @@ def _check_numbering(source: Source, numbers: list[int]) -> None:
         step, numbers = 1, [source.first_frame - 1, *numbers]
     missing = [
         str(before + step) if after - before <= 2 * step else f"{before + step} to {after - step}"
-        for before, after in zip(numbers, numbers[1:], strict=False)  # noqa: RUF007
+        for before, after in itertools.pairwise(numbers)
         if after - before > 1.5 * step
     ]
     if missing:

@@ -3,6 +3,7 @@
 Each computes in the type of its input and keeps float32 parameters.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -119,6 +120,13 @@ class Conv2d(nn.Module):
         shape = (self.size, self.size, x.shape[-1], self.features)
         kernel = self.param("kernel", torch_uniform(math.prod(shape[:3])), shape).astype(x.dtype)
         padding = [(self.size // 2, self.size // 2)] * 2
+        rows, columns = (-(-side // self.stride) for side in x.shape[1:3])
+        if min(rows, columns) < self.size:
+            # XLA's CPU convolution is 100 times slower on a map smaller than its kernel, as small frames give.
+            x = jnp.pad(x, [(0, 0), *padding, (0, 0)])
+            offsets = itertools.product(range(self.size), repeat=2)
+            taps = [x[:, top :: self.stride, left :: self.stride][:, :rows, :columns] for top, left in offsets]
+            return jnp.concatenate(taps, axis=-1) @ kernel.reshape(-1, self.features)
         return jax.lax.conv_general_dilated(
             x, kernel, (self.stride, self.stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
         )
