@@ -26,4 +26,6 @@ def test_five_steps_agree_with_pytorch(stage, exact):
     assert actual.keys() == expected.keys()
     for path in actual:
         moved, apart = (np.abs(expected[path] - other[path]).mean() for other in (start, actual))
-        assert apart < 0.05 * moved, path
+        # BN cancels the bias before it, whose gradient is then only weight decay and rounding.
+        cancelled = path[-1] == "bias" and path[-2] in ("conv1", "conv2", "conv", "widen", "spread", "narrow")
+        assert apart < (0.25 if cancelled else 0.03) * moved, path

@@ -104,7 +104,7 @@ def test_the_second_pack_costs_no_backward_pass():
     def convolutions(packs):
         return (
             loss_and_gradients(objective)
-            .lower(variables, None, make_batch(packs=packs))
+            .lower(variables, None, make_batch(packs=packs, side=96))
             .as_text()
             .count("stablehlo.convolution")
         )
