@@ -35,7 +35,7 @@ def measure(folder: Path, *arguments: str) -> str:
 
 
 def prepare(folder: Path) -> None:
-    for clips in (40, 400):
+    for clips in (60, 600):
         sizes = {"train": clips - 2, "dev": 1, "test": 1}
         root = write_small_phoenix(folder / str(clips), read_phoenix2014, sizes, length=140)
         cost = measure(root.parent, "prepare", "--config=phoenix", f"--config.data.source={root}")
