@@ -12,11 +12,12 @@ from tsr_jax.defaults import default_config
 
 def get_config(base: str = "vac") -> ConfigDict:
     config = default_config(base)
-    config.factor = 5
+    config.factor = 4
     config.data.update(reader="synthetic", size=32, margin=2)
     config.model.update(extractor="small", width=64, dropout=0.1)
     # At its published weight, SeqKD keeps a small network that starts from scratch from learning.
     config.loss.distillation = 0.0
     for stage in (config.stage1, config.stage2):
         stage.update(epochs=28, decay_epochs=(22,), learning_rate=3e-3, batch_size=4, save_every=4, shapes=2)
+    config.stage2.sampling = "equal"
     return config
