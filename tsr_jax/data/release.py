@@ -17,9 +17,9 @@ def find_release(source: Path, marker: str, name: str, layout: str) -> Path:
     if not source.is_dir():
         raise InputError(f"{source}: no such folder. data.source must be the unpacked {name} release:\n{layout}")
     below = (sorted(source.glob("*/" * depth + marker)) for depth in range(3))
-    above = ([parent / marker] for parent in source.absolute().parents[:2])
+    above = ([parent / marker] for parent in source.resolve().parents[:2])
     # Last, a sibling: PHOENIX-2014 and its SI5 split lie side by side.
-    beside = (sorted(source.absolute().parent.glob(f"*/{marker}")) for _ in range("SI5" in marker))
+    beside = (sorted(source.resolve().parent.glob(f"*/{marker}")) for _ in range("SI5" in marker))
     for candidates in itertools.chain(below, above, beside):
         roots = [found.parents[marker.count("/")] for found in candidates if found.is_file()]
         if len(roots) > 1:
