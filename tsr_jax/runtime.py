@@ -22,7 +22,7 @@ def compute_dtype(precision: str) -> jnp.dtype:
 
 def enable_compilation_cache() -> None:
     """Keeps compiled programs between launches, unless the user has set up JAX's cache already."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         cache_home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(cache_home / "tsr_jax" / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
