@@ -38,6 +38,9 @@ class Model:
     def classes(self) -> int:
         return len(self.vocabulary) + 1
 
+    def class_by_gloss(self) -> dict[str, int]:
+        return {gloss: index for index, gloss in enumerate(self.vocabulary, start=1)}
+
 
 def _flatten(variables: Variables) -> dict[str, np.ndarray]:
     return {name: np.asarray(value, order="C") for name, value in sorted(flatten_dict(variables, sep="/").items())}

@@ -57,13 +57,14 @@ def evaluate(
 ) -> list[Row]:
     """Scores dev and test, or train if there is neither, and writes the results.
 
+    The factors scored are 1, those of the model's upsamplers, and `factors`.
     With `reuse`, scores that the same weights gave before are not computed again.
     """
     model = recognizer.model
     backbone = digest_of((weights_digest(model.variables), describe(model)))
     rows: list[Row] = []
     for split in [split for split in ("dev", "test") if corpus.indices(split)] or ["train"]:
-        for factor in sorted({1, *factors}):
+        for factor in sorted({1, *factors, *(trained for _, trained in model.upsamplers)}):
             weights = dict.fromkeys(["dense"] if factor == 1 else BASELINES, backbone)
             if ("tsrnet", factor) in model.upsamplers:
                 weights["tsrnet"] = backbone + weights_digest(model.upsamplers["tsrnet", factor].variables)

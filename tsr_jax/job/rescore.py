@@ -23,7 +23,7 @@ def rescore(request: Request, path: Path, model_path: Path | None) -> list[Row]:
     recognizer = Recognizer(model, load_code(config.model.code), config.precision)
     checked = check_corpus(config.data, path, model.preprocessing)
     settings = {"beam_width": config.beam_width, "precision": config.precision}
-    factors = [factor for _, factor in model.upsamplers] + [config.factor] * ("factor" in request.overrides)
+    factors = [config.factor] if "factor" in request.overrides else []
 
     own = model_path is None or model_path.resolve() in (path.resolve(), (path / "model").resolve())
     if own:

@@ -40,8 +40,7 @@ def run(request: Request, path: Path) -> list[Row]:
         save_model(model, path / "model")
 
         recognizer = Recognizer(model, inputs.code, config.precision)
-        factors = [config.factor, *(factor for _, factor in model.upsamplers)]
-        return evaluate(recognizer, checked.corpus, stages.store, factors, path, reuse=True)
+        return evaluate(recognizer, checked.corpus, stages.store, [config.factor], path, reuse=True)
 
 
 def _train_tsrnets(model: Model, stages: Stages, workdir: Workdir) -> Model:

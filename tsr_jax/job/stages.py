@@ -93,7 +93,7 @@ class Stages:
             factor=factor,
             sampling=settings.get("sampling", "equal"),
         )
-        classes = {gloss: index for index, gloss in enumerate(model.vocabulary, start=1)}
+        classes = model.class_by_gloss()
         labels = [[classes[gloss] for gloss in corpus.clips[record].glosses] for record in records]
         decay_steps = [epoch * plan.steps_per_epoch for epoch in settings.decay_epochs]
         return Stage(

@@ -53,8 +53,8 @@ def with_imagenet(variables: Variables, extractor: str, file: str) -> Variables:
 
 def with_trained(variables: Variables, model: Model, start: Model, code: Mapping[str, Any]) -> Variables:
     """Copies `start` over the fresh `variables` of `model`. Classifiers keep the blank and shared glosses."""
-    old_class = {gloss: index for index, gloss in enumerate(start.vocabulary, start=1)}
-    pairs = [(0, 0)] + [(new, old_class[gloss]) for new, gloss in enumerate(model.vocabulary, 1) if gloss in old_class]
+    old_class = start.class_by_gloss()
+    pairs = [(0, 0)] + [(new, old_class[gloss]) for gloss, new in model.class_by_gloss().items() if gloss in old_class]
     new_rows, old_rows = map(list, zip(*pairs, strict=True))
     log.info(f"Keeping the classifier rows of {len(pairs) - 1} of the {len(model.vocabulary)} glosses.")
 
