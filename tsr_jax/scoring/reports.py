@@ -11,11 +11,11 @@ _MARKS = {"correct": "", "sub": "S", "del": "D", "ins": "I"}
 
 
 def format_ctm(hypotheses: Mapping[str, Sequence[tuple[str, float, float, float]]]) -> str:
-    """One line for each (gloss, start, end, confidence) of each clip."""
+    """One line for each (gloss, start, end, confidence) of each clip. White space in a gloss becomes `_`."""
     return "".join(
-        f"{clip} 1 {start:.3f} {end - start:.3f} {gloss}\n"
+        f"{clip} 1 {start:.3f} {end - start:.3f} {'_'.join(gloss.split())} {confidence:.3f}\n"
         for clip, glosses in hypotheses.items()
-        for gloss, start, end, _ in glosses
+        for gloss, start, end, confidence in glosses
     )
 
 
