@@ -11,13 +11,14 @@ import pytest
 from tests.corpora import write_frames
 from tsr_jax import InputError
 from tsr_jax.data import store as store_module
-from tsr_jax.data.batches import Batches
+from tsr_jax.data.batches import Batches, Share
 from tsr_jax.data.clips import Clip, Corpus, Source
 from tsr_jax.data.plan import Augmentation, BatchPlan, sample_positions
 from tsr_jax.data.preprocess import Preprocessing
 from tsr_jax.data.survey import survey
 
 PAPER = Augmentation(flip=0.5, stretch=0.2, min_frames=32, max_frames=230, multiple=4)
+STILL = Augmentation(flip=0, stretch=0, min_frames=1, max_frames=0, multiple=1)
 PREPROCESSING = Preprocessing(size=12, margin=4, fit="squash", interpolation="area", fps=25)
 LENGTHS = [9, 14, 11, 20, 6]
 
@@ -54,7 +55,7 @@ def assert_whole(store):
     assert store.lengths.tolist() == LENGTHS
     for clip, length in enumerate(LENGTHS):
         expected = [picture(clip, frame) for frame in range(length)]
-        np.testing.assert_allclose(list(store.squares(clip, range(length))), expected, atol=4)
+        np.testing.assert_allclose(list(store.pictures(clip, range(length))), np.array(expected)[:, 2:14, 2:14], atol=4)
 
 
 def test_stores_are_keyed_by_content_and_preprocessing(prepare, tmp_path):
@@ -110,7 +111,11 @@ def test_batches_hold_the_planned_frames_and_decode_no_others(prepare, monkeypat
     monkeypatch.setattr(cv2, "imdecode", lambda *arguments: decoded.append(1) or decode(*arguments))
     options = {"factor": factor, "sampling": "proportional", "augmentation": Augmentation(0.5, 0.3, 1, 0, 1)}
     plan = BatchPlan(store.lengths, seed=(0,), batch_size=2, margin=4, shapes=3, **options)
-    batches = Batches(store, range(5), [[n + 1] * (n + 1) for n in range(5)], plan, share, with_dense)
+
+    def pictures(clip, frames):
+        return store.pictures(clip.clip, frames, clip.corner, clip.flip)
+
+    batches = Batches(pictures, 12, [[n + 1] * (n + 1) for n in range(5)], plan, share, with_dense)
     for step in range(6):
         decoded.clear()
         batch, clips = batches.load(step), plan.clips(step)
@@ -125,6 +130,26 @@ def test_batches_hold_the_planned_frames_and_decode_no_others(prepare, monkeypat
             if with_dense:
                 np.testing.assert_allclose(frames[batch.dense[0][row, : batch.dense[1][row]]], expected, atol=4)
             assert batch.labels[row, : batch.label_lengths[row]].tolist() == [clip + 1] * (clip + 1)
+
+
+@pytest.mark.parametrize("share", [1, 0.5])
+def test_each_host_reads_its_own_frames_alone(share):
+    plan = BatchPlan(np.array(LENGTHS), seed=(0,), batch_size=2, augmentation=STILL, margin=0, shapes=2)
+    read = []
+
+    def pictures(clip, frames):
+        read.extend((clip.clip, frame) for frame in frames)
+        return [np.full((1, 1, 3), (clip.clip, frame, 1)) for frame in frames]
+
+    whole, *parts = (
+        Batches(pictures, 1, [[1]] * 5, plan, share, share=Share(*hosts, 8)).load(1)
+        for hosts in ((0, 8), (0, 4), (4, 8))
+    )
+    count = whole.lengths.sum()
+    assert len(read) == 2 * count and sorted(read[:count]) == sorted(read[count:])
+    for pack, *halves in zip(whole.packs, *(part.packs for part in parts), strict=True):
+        assert len(pack.mask) % 8 == 0
+        np.testing.assert_equal(tuple(pack), tuple(map(np.concatenate, zip(*halves, strict=True))))
 
 
 def test_the_plan_depends_on_seed_and_step_alone():

@@ -74,7 +74,7 @@ def test_stage_two_trains_tsrnet_alone():
     )
     batch, losses = make_batch(factor=3), []
     for _ in range(5):
-        donated, (state, metrics) = state, step(state, frozen, batch, KEY)
+        donated, (state, metrics) = state, step(state, frozen, batch, 0)
         losses.append(metrics.loss)
     assert losses[-1] < losses[0]
     assert all(leaf.is_deleted() for leaf in jax.tree.leaves(donated.variables))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tsr_jax.errors import InputError
+from tsr_jax.files import as_path
 
 if TYPE_CHECKING:
     from tsr_jax.inference.recognizer import Recognizer
@@ -28,4 +29,4 @@ def load(model: str | Path, *, code: str | Path | None = None, precision: str = 
     from tsr_jax.user_code import load_code
 
     enable_compilation_cache()
-    return Recognizer(load_model(Path(model)), load_code(code), precision)
+    return Recognizer(load_model(as_path(str(model))), load_code(code), precision)

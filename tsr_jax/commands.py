@@ -14,6 +14,10 @@ def job(flags: Namespace) -> None:
 
     request = load_request(flags.config, flags.overrides)
 
+    from tsr_jax import hosts
+
+    hosts.connect()
+
     from tsr_jax.job.evaluation import format_table
     from tsr_jax.job.inputs import open_inputs
     from tsr_jax.job.rescore import rescore
@@ -25,28 +29,28 @@ def job(flags: Namespace) -> None:
     name = f"{request.name}-{model.resolve().name}" if model else request.name
     workdir = flags.workdir or Path("runs") / name
     if flags.command == "prepare":
-        print(open_inputs(request, workdir).checked.store(request.config.data).folder)
-    elif flags.command == "evaluate":
-        print(format_table(rescore(request, workdir, model)))
+        result = str(open_inputs(request, workdir).checked.store(request.config.data).folder)
     else:
-        print(format_table(run(request, workdir)))
+        result = format_table(rescore(request, workdir, model) if flags.command else run(request, workdir))
+    if hosts.is_leader():
+        print(result)
+    if not flags.command:
         log.info(f"The model is in {workdir / 'model'}. Try it with: tsr predict --model={workdir} VIDEO")
 
 
 def predict(flags: Namespace) -> None:
     import tsr_jax
+    from tsr_jax.data.clips import Source
     from tsr_jax.files import write_atomically
 
     if flags.out and flags.out.exists():
         raise InputError(f"{flags.out}: exists already. Remove it, or choose another --out")
     recognizer = tsr_jax.load(flags.model, code=flags.code, precision=flags.precision)
-    factor = recognizer.check_factor(flags.factor)
+    results = recognizer.predict_all([Source(Path(video), flags.fps or 0.0) for video in flags.inputs], flags.factor)
     lines, failures = [], 0
-    for video in flags.inputs:
-        try:
-            glosses = recognizer.predict(video, factor, fps=flags.fps)
-        except (InputError, OSError) as error:
-            log.error(f"error: {error}")
+    for video, glosses in zip(flags.inputs, results, strict=True):
+        if isinstance(glosses, InputError):
+            log.error(f"error: {glosses}")
             failures += 1
             continue
         if flags.format == "json":
@@ -73,8 +77,7 @@ def score(flags: Namespace) -> None:
 def import_checkpoint(flags: Namespace) -> None:
     if bool(flags.tsrnet) != bool(flags.factor) or flags.factor == 1:
         raise InputError("--tsrnet and a --factor of 2 or more go together: the file does not store its factor")
-    if flags.out.exists() and any(flags.out.iterdir()):
-        raise InputError(f"{flags.out}: is not empty. Choose a new folder")
+    _refuse_used(flags.out)
 
     from tsr_jax.inference.folder import save_model
     from tsr_jax.inference.torch_import import import_model
@@ -87,3 +90,29 @@ def import_checkpoint(flags: Namespace) -> None:
         f"factor {model.factor}) into {flags.out}.\nFrames are squashed to {frames.size + frames.margin} px "
         f"({frames.interpolation}) and cropped to {frames.size} px, at {frames.fps:g} fps."
     )
+
+
+def quantize(flags: Namespace) -> None:
+    _refuse_used(flags.out)
+
+    import tsr_jax
+    from tsr_jax.inference.folder import save_model
+    from tsr_jax.inference.quantize import calibration_sources, compare, quantize_model
+    from tsr_jax.inference.recognizer import Recognizer
+    from tsr_jax.user_code import load_code
+
+    original = tsr_jax.load(flags.model, code=flags.code, precision="float32")
+    sources = calibration_sources(flags.inputs, flags.reader, flags.fps or 0.0)
+    model = quantize_model(original, sources)
+    report = compare(original, Recognizer(model, load_code(flags.code), "float32"), sources)
+    save_model(model, flags.out)
+    print(
+        f"Wrote {flags.out}. On the {len(sources)} clips that it was calibrated on, at factor {model.factor}:\n"
+        f"Feature cosine: mean {report.mean_cosine:.4f}, lowest {report.lowest_cosine:.4f}; "
+        f"relative error {report.relative_error:.1%}\nGlosses changed: {report.changed} of {report.glosses}"
+    )
+
+
+def _refuse_used(folder: Path) -> None:
+    if folder.exists() and any(folder.iterdir()):
+        raise InputError(f"{folder}: is not empty. Choose a new folder")

@@ -27,6 +27,7 @@ def default_config(base: str = "vac") -> ConfigDict:
             "init": "",
             "precision": "auto",
             "beam_width": 10,
+            "save_minutes": 10.0,
             "data": {
                 "source": "",
                 "reader": "manifest",
@@ -57,7 +58,7 @@ def default_config(base: str = "vac") -> ConfigDict:
                 "distillation": 25.0 if base in ("vac", "vac_zhu") else 0.0,
                 "per_label": base not in ("vac", "smkd"),
             },
-            "stage1": stage1 | {"gradient_share": 0.5 if mstnet else 1.0},
+            "stage1": stage1 | {"gradient_share": 0.5 if mstnet else 1.0, "remat": mstnet},
             "stage2": _stage(30, (10, 20))
             | {"sampling": "proportional", "loss": "ctc", "block": "depthwise", "initial_detail": 1.0},
         }

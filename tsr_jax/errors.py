@@ -7,6 +7,10 @@ class InputError(Exception):
     """A fault in a file, a flag or a setting. The command line prints it without a traceback."""
 
 
+class Stopped(KeyboardInterrupt):
+    """Training has saved its state and stopped, on the signal whose number is the argument."""
+
+
 def raise_faults(subject: str, faults: Sequence[str]) -> None:
     """Reports all faults at once, so that one round of edits can fix them."""
     if faults:

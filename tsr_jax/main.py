@@ -2,19 +2,28 @@
 
 import argparse
 import io
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import cast
 
 from tsr_jax import commands
-from tsr_jax.errors import InputError
+from tsr_jax.errors import InputError, Stopped
+from tsr_jax.files import as_path
 from tsr_jax.progress import log, log_to_stderr
 from tsr_jax.scoring.protocols import PROTOCOLS
 
 
 def _path(text: str) -> Path:
     return Path(text).expanduser()
+
+
+def _folder(text: str) -> Path:
+    try:
+        return as_path(text)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
 
 
 def _positive(kind: type) -> Callable[[str], float]:
@@ -28,9 +37,15 @@ def _positive(kind: type) -> Callable[[str], float]:
 
 def _add_job_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", help="a config file, or a bundled one's name: demo, custom, phoenix, ...")
-    parser.add_argument("--workdir", type=_path, help="where the run is kept (default: runs/<config name>)")
+    parser.add_argument("--workdir", type=_folder, help="where the run is kept (default: runs/<config name>)")
     parser.epilog = "Override any setting as --config.NAME=VALUE, such as --config.data.source=manifest.csv."
     parser.set_defaults(run=commands.job)
+
+
+def _add_model_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", type=_folder, required=True, help="a model folder or a work directory")
+    parser.add_argument("--code", type=_path, help="the file that defines the model's networks, if they are your own")
+    parser.add_argument("--fps", type=_positive(float), help="the rate of folders of frames (default: the model's)")
 
 
 def create_parser() -> argparse.ArgumentParser:
@@ -51,17 +66,21 @@ def create_parser() -> argparse.ArgumentParser:
     _add_job_flags(command("prepare", "check a corpus and store its frames", commands.job))
     evaluate = command("evaluate", "score a model on a corpus", commands.job)
     _add_job_flags(evaluate)
-    evaluate.add_argument("--model", type=_path, help="a model folder (default: the work directory's own)")
+    evaluate.add_argument("--model", type=_folder, help="a model folder (default: the work directory's own)")
 
     predict = command("predict", "recognise the glosses in videos", commands.predict)
     predict.add_argument("inputs", nargs="+", metavar="INPUT", help="video files or folders of frames")
-    predict.add_argument("--model", type=_path, required=True, help="a model folder or a work directory")
+    _add_model_flags(predict)
     predict.add_argument("--factor", type=_positive(int), help="run the CNN on one frame in N (default: the model's)")
     predict.add_argument("--format", choices=("text", "json"), default="text")
     predict.add_argument("--out", type=_path, help="a new file for the results (default: stdout)")
-    predict.add_argument("--fps", type=_positive(float), help="the rate of folders of frames (default: the model's)")
-    predict.add_argument("--code", type=_path, help="the file that defines the model's networks, if they are your own")
     predict.add_argument("--precision", choices=("auto", "float32", "bfloat16"), default="auto")
+
+    quantize = command("quantize", "copy a model with an int8 extractor, for fast CPU inference", commands.quantize)
+    quantize.add_argument("inputs", nargs="+", type=_path, metavar="INPUT", help="clips to calibrate on, or a manifest")
+    _add_model_flags(quantize)
+    quantize.add_argument("--out", type=_path, required=True, help="the new model folder")
+    quantize.add_argument("--reader", help="read INPUT as an official release: phoenix2014, csl, ...")
 
     score = command("score", "the WER of any system's output", commands.score)
     score.add_argument("--ref", type=_path, required=True, help="stm, ctm, or lines of `id gloss gloss ...`")
@@ -114,9 +133,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         log.error(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
         return 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         log.error("Interrupted." + " Run the same command to continue." * (flags.run is commands.job))
-        return 130
+        return 128 + (stop.args[0] if isinstance(stop, Stopped) else signal.SIGINT)
     return 0
 
 

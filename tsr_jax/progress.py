@@ -12,6 +12,7 @@ log = logging.getLogger("tsr_jax")
 
 
 def progress_bar(items: Iterable[Any] | None, description: str, unit: str, **options: Any) -> tqdm:
+    options["disable"] = log.level > logging.INFO
     if sys.stderr.isatty():
         return tqdm(items, description, unit=unit, leave=False, delay=0.5, **options)
     # A log file would keep every redraw, so it gets a whole line once a minute.

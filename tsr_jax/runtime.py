@@ -1,12 +1,10 @@
 """What depends on the machine: the compute type and the compilation cache."""
 
-import os
-from pathlib import Path
-
 import jax
 import jax.numpy as jnp
 
 from tsr_jax.errors import InputError
+from tsr_jax.files import cache_dir
 
 
 def compute_dtype(precision: str) -> jnp.dtype:
@@ -23,6 +21,5 @@ def compute_dtype(precision: str) -> jnp.dtype:
 def enable_compilation_cache() -> None:
     """Keeps compiled programs between launches, unless the user has set up JAX's cache already."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        cache_home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(cache_home / "tsr_jax" / "compiled"))
+        jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

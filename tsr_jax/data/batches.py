@@ -1,15 +1,13 @@
 """Turning the plan of a step into packed arrays."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
-from tsr_jax.data.plan import BatchPlan
-from tsr_jax.data.store import Store
+from tsr_jax.data.plan import BatchPlan, Bucket, ClipPlan
 from tsr_jax.models.backbone import Pack
 
 
@@ -24,6 +22,17 @@ class Batch(NamedTuple):
     dense: tuple[np.ndarray, np.ndarray] | None = None
 
 
+class Share(NamedTuple):
+    """Every pack is cut evenly among the devices, and this host feeds those from `first` up to `stop`."""
+
+    first: int
+    stop: int
+    devices: int
+
+
+ONE_DEVICE = Share(0, 1, 1)
+
+
 def pad_rows(rows: Sequence[Sequence[int] | np.ndarray], size: int) -> tuple[np.ndarray, np.ndarray]:
     """Rows of any length as one (rows, size) int32 array padded with zeros, and their (rows,) lengths."""
     padded = np.zeros((len(rows), size), np.int32)
@@ -34,33 +43,41 @@ def pad_rows(rows: Sequence[Sequence[int] | np.ndarray], size: int) -> tuple[np.
 
 @dataclass(frozen=True)
 class Batches:
-    store: Store
-    records: Sequence[int]  # each training clip's number in the store
+    """Batches whose packs hold this host's share alone."""
+
+    read: Callable[[ClipPlan, list[int]], Iterable[np.ndarray]]  # the clip's (side, side, 3) frames at these positions
+    side: int
     labels: Sequence[Sequence[int]]
     plan: BatchPlan
     gradient_share: float = 1.0
     with_dense: bool = False
+    share: Share = ONE_DEVICE
 
     def load(self, step: int) -> Batch:
         clips = self.plan.clips(step)
-        bucket = self.plan.bucket(clips)
+        return self.pack(clips, self.plan.bucket(clips), step)
+
+    def blank(self, bucket: Bucket) -> Batch:
+        """A batch of this shape that is all filler."""
+        nothing = np.zeros(0, int)
+        return self.pack([ClipPlan(0, nothing, nothing, (0, 0), False)] * self.plan.batch_size, bucket, 0)
+
+    def pack(self, clips: Sequence[ClipPlan], bucket: Bucket, step: int) -> Batch:
         loaded = [clip.frames if self.with_dense else clip.frames[clip.kept] for clip in clips]
         counts = [len(frames) for frames in loaded]
-        packs, rows = self._allocate(sum(counts), bucket.total * (self.plan.factor if self.with_dense else 1), step)
-        targets = [frame for pack in packs for frame in np.asarray(pack.frames)]
+        capacity = bucket.total * (self.plan.factor if self.with_dense else 1)
+        packs, rows, targets = self._allocate(sum(counts), capacity, step)
         slots = np.split(rows, np.cumsum(counts)[:-1])
 
         for clip, frames, clip_slots in zip(clips, loaded, slots, strict=True):
             # Stretching repeats frames, and each is decoded once.
-            distinct, repeats = np.unique(frames, return_counts=True)
-            squares = self.store.squares(self.records[clip.clip], distinct.tolist())
-            for square, copies in zip(squares, np.split(clip_slots, np.cumsum(repeats)[:-1]), strict=True):
-                picture = self.store.preprocessing.crop(square, clip.corner)
-                for slot in copies.tolist():
-                    if clip.flip:
-                        cv2.flip(picture, 1, targets[slot])
-                    else:
-                        targets[slot][...] = picture
+            copies: dict[int, list[np.ndarray]] = {}
+            for frame, slot in zip(frames.tolist(), clip_slots.tolist(), strict=True):
+                if slot in targets:
+                    copies.setdefault(frame, []).append(targets[slot])
+            for picture, places in zip(self.read(clip, [*copies]) if copies else (), copies.values(), strict=True):
+                for place in places:
+                    place[...] = picture
 
         dense = None
         if self.with_dense:
@@ -70,11 +87,19 @@ class Batches:
         labels, label_lengths = pad_rows([self.labels[clip.clip] for clip in clips], max(map(len, self.labels)))
         return Batch(packs, pad_rows(slots, bucket.longest)[0], positions, lengths, labels, label_lengths, dense)
 
-    def _allocate(self, count: int, capacity: int, step: int) -> tuple[tuple[Pack, ...], np.ndarray]:
-        """Empty packs for `count` frames, and the (count,) row of each frame."""
+    def _allocate(
+        self, count: int, capacity: int, step: int
+    ) -> tuple[tuple[Pack, ...], np.ndarray, dict[int, np.ndarray]]:
+        """Empty packs for `count` frames, the (count,) row of each frame, and where this host holds its rows."""
         room, passing = (math.ceil(self.gradient_share * frames) for frames in (capacity, count))
-        layout = [(room, passing)] + [(capacity - room, count - passing)] * (room < capacity)
-        side = self.store.preprocessing.size
-        packs = tuple(Pack(np.zeros((size, side, side, 3), np.uint8), np.arange(size) < real) for size, real in layout)
-        rows = np.flatnonzero(np.concatenate([pack.mask for pack in packs]))
-        return packs, self.plan.rng("packs", step).permutation(rows) if len(packs) > 1 else rows
+        passes = self.plan.rng("packs", step).permutation(count) < passing
+        packs, rows, targets, offset = [], np.zeros(count, int), {}, 0
+        for size, members in [(room, passes)] + [(capacity - room, ~passes)] * (room < capacity):
+            each = -(-size // self.share.devices)
+            mine = np.arange(self.share.first * each, self.share.stop * each)
+            frames = np.zeros((len(mine), self.side, self.side, 3), np.uint8)
+            packs.append(Pack(frames, mine < members.sum()))
+            rows[members] = offset + np.arange(members.sum())
+            targets.update(zip((offset + mine).tolist(), frames, strict=True))
+            offset += each * self.share.devices
+        return tuple(packs), rows, targets

@@ -14,6 +14,9 @@ class Source:
     folder_fps: float = 0.0  # the rate of a folder; 0 takes it to be the model's
     first_frame: int | None = None  # the number that a folder's frames must count up from, where known
     frame_count: int | None = None  # how many frames a folder must hold, where known
+    start: float = 0.0  # seconds from the first frame
+    end: float | None = None  # None for the end of the video
+    crop: tuple[int, int, int, int] | None = None  # left, top, width and height, in pixels of the upright picture
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,60 @@
 """Ordered work on several threads, in bounded memory."""
 
+import contextlib
+import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-T = TypeVar("T")
+S, T = TypeVar("S"), TypeVar("T")
+# How many items `chained` takes at a time from the stream in use, and from each one that waits.
+SIP, HEAD_START = 16, 256
 
 
-def in_order(work: Callable[[int], T], indices: range, workers: int) -> Iterator[T]:
-    """Yields `work(index)` for each index, a few ahead of the consumer. `workers` 0 means one for each core."""
-    import grain  # Takes seconds to import, and short commands never get here.
-
-    if not indices:
-        return
+def thread_count(workers: int) -> int:
+    """`workers`, or for 0 one for each core, up to 16."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = workers or min(cores, 16)
-    # Grain's default buffer of 500 elements would hold gigabytes of video.
-    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 1)
-    results = iter(grain.MapDataset.range(indices.start, indices.stop).map(work).to_iter_dataset(options))
+    return workers or min(cores, 16)
+
+
+@contextlib.contextmanager
+def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    pool = ThreadPoolExecutor(threads)
     try:
-        yield from results
+        yield pool
     finally:
-        results.close()
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def in_order(work: Callable[[S], T], items: Iterable[S], workers: int) -> Generator[T, None, None]:
+    """Yields `work(item)` for each item, a few ahead of the consumer."""
+    threads = thread_count(workers)
+    with _pool(threads) as pool:
+        started = (pool.submit(work, item) for item in items)
+        pending = deque(itertools.islice(started, threads + 1))
+        while pending:
+            result = pending.popleft().result()
+            pending.extend(itertools.islice(started, 1))
+            yield result
+
+
+def chained(streams: Iterable[Iterator[T]], workers: int) -> Iterator[T]:
+    """Yields the items of one stream after another, while threads read ahead in it and in the next few."""
+    threads = thread_count(workers)
+
+    def take(stream: Iterator[T], count: int) -> tuple[list[T], Iterator[T] | None]:
+        items = list(itertools.islice(stream, count))
+        return items, stream if len(items) == count else None
+
+    with _pool(threads) as pool:
+        started = (pool.submit(take, stream, HEAD_START if n else SIP) for n, stream in enumerate(streams))
+        pending: deque[Future] = deque(itertools.islice(started, threads))
+        while pending:
+            items, rest = pending.popleft().result()
+            if rest:
+                pending.appendleft(pool.submit(take, rest, SIP))
+            else:
+                pending.extend(itertools.islice(started, 1))
+            yield from items

@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import cv2
-import filelock
 import numpy as np
 import tensorflow_datasets as tfds
 
 from tsr_jax.data.clips import Clip
 from tsr_jax.data.parallel import in_order
 from tsr_jax.data.preprocess import Preprocessing
+from tsr_jax.data.sharing import exclusive, mirror
 from tsr_jax.data.survey import Footage, digest_of
 from tsr_jax.data.video import read_frames
 from tsr_jax.errors import InputError, raise_faults
-from tsr_jax.files import read_json, read_versioned, write_json
+from tsr_jax.files import is_remote, local_dir, read_json, read_versioned, write_json
 from tsr_jax.progress import log, progress_bar
 
 FORMAT = 1
@@ -35,19 +35,23 @@ tfds.core.utils.gcs_utils._is_gcs_disabled = True
 class Store:
     """A whole store. Clips are numbered as in the corpus it was prepared from."""
 
-    def __init__(self, folder: Path, records: Sequence[int], preprocessing: Preprocessing):
-        self.folder, self.preprocessing, self._records = folder, preprocessing, records
+    def __init__(self, folder: Path, records: Sequence[int], preprocessing: Preprocessing, workers: int):
+        self.folder, self.preprocessing, self._records, self.workers = folder, preprocessing, records, workers
         self.lengths = np.array(read_versioned(folder / "index.json", FORMAT)["lengths"])[records]
         self._source = tfds.builder_from_directory(folder).as_data_source("clips")
 
-    def squares(self, clip: int, positions: Sequence[int]) -> Iterator[np.ndarray]:
-        """Decodes only the frames at `positions`, each to (size + margin, size + margin, 3) uint8 RGB."""
+    def pictures(
+        self, clip: int, positions: Sequence[int], corner: tuple[int, int] | None = None, flip: bool = False
+    ) -> Iterator[np.ndarray]:
+        """Decodes only the frames at `positions`, and crops each to (size, size, 3) uint8 RGB."""
         try:
             encoded = self._source[self._records[clip]]["frames"]
         except (RuntimeError, IndexError) as error:
             raise InputError(f"{self.folder}: the store is damaged ({error}). Delete it to prepare it again") from error
         for position in positions:
-            yield np.asarray(cv2.imdecode(np.frombuffer(encoded[position], np.uint8), cv2.IMREAD_COLOR_RGB))
+            square = np.asarray(cv2.imdecode(np.frombuffer(encoded[position], np.uint8), cv2.IMREAD_COLOR_RGB))
+            picture = self.preprocessing.crop(square, corner)
+            yield cv2.flip(picture, 1) if flip else picture
 
 
 def prepare_store(
@@ -56,22 +60,21 @@ def prepare_store(
     """Opens the store of this content and preprocessing, after writing whatever is missing of it."""
     # In order of content, so that reordering or renaming clips finds the same store.
     order = sorted(range(len(clips)), key=lambda index: footage[index].digest)
-    folder = data_dir / f"store-{digest_of(([footage[index].digest for index in order], preprocessing))}"
-    if not (folder / "index.json").exists():
-        data_dir.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(f"{folder}.lock")
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            log.info(f"Waiting for another job to finish preparing {folder}")
-            lock.acquire()
-        try:
-            if not (folder / "index.json").exists():
-                seconds = [footage[index].seconds for index in order]
-                _write([clips[index] for index in order], seconds, preprocessing, folder, workers)
-        finally:
-            lock.release()
-    return Store(folder, np.argsort(order).tolist(), preprocessing)
+    name = f"store-{digest_of(([footage[index].digest for index in order], preprocessing))}"
+    folder = local_dir(data_dir) / name
+
+    def prepare() -> None:
+        if not (folder / "index.json").exists():
+            seconds = [footage[index].seconds for index in order]
+            _write([clips[index] for index in order], seconds, preprocessing, folder, workers)
+
+    if is_remote(data_dir):
+        with exclusive(folder):
+            mirror(data_dir / name, folder, prepare)
+    elif not (folder / "index.json").exists():
+        with exclusive(folder):
+            prepare()
+    return Store(folder, np.argsort(order).tolist(), preprocessing, workers)
 
 
 def _encode(clip: Clip, preprocessing: Preprocessing, limit: int | None = None) -> list[bytes] | InputError:

@@ -1,9 +1,10 @@
 """The model folder: everything that inference needs, as JSON and safetensors, so opening one runs no code."""
 
 import hashlib
+import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -11,16 +12,11 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from tsr_jax.data.preprocess import Preprocessing
 from tsr_jax.errors import InputError
-from tsr_jax.files import read_versioned, write_atomically, write_json
+from tsr_jax.files import is_remote, read_versioned, write_atomically, write_json
 from tsr_jax.models.backbone import Variables
-from tsr_jax.models.catalog import Architecture
+from tsr_jax.models.catalog import Architecture, TrainedUpsampler
 
 FORMAT = 1
-
-
-class TrainedUpsampler(NamedTuple):
-    block: str
-    variables: Variables
 
 
 @dataclass(frozen=True)
@@ -88,8 +84,8 @@ def save_model(model: Model, folder: Path) -> None:
     ]
     record = {"factor": model.factor, "weights": store("backbone", model.variables), "upsamplers": upsamplers}
     write_json(folder / "model.json", {"format": FORMAT, **record, **describe(model)})
-    for stale in folder.glob(f"*-{'[0-9a-f]' * 16}.safetensors"):
-        if stale.name not in files:
+    for stale in folder.iterdir():
+        if re.fullmatch(r".*-[0-9a-f]{16}\.safetensors(\.\d+\.partial)?", stale.name) and stale.name not in files:
             stale.unlink()
 
 
@@ -97,7 +93,7 @@ def read_safetensors(path: Path) -> dict[str, np.ndarray]:
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     try:
-        return safetensors.numpy.load_file(path)
+        return safetensors.numpy.load(path.read_bytes()) if is_remote(path) else safetensors.numpy.load_file(path)
     except safetensors.SafetensorError as error:
         raise InputError(f"{path}: is damaged, or not a safetensors file ({error})") from error
 

@@ -1,60 +1,26 @@
 """Recognising glosses with a trained model."""
 
-import functools
-import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import numpy as np
 from flax.errors import ScopeParamShapeError
-from jax import Array
 
 from tsr_jax.ctc.align import label_spans
 from tsr_jax.ctc.decode import decode
 from tsr_jax.data.clips import Source
+from tsr_jax.data.parallel import chained
 from tsr_jax.data.video import read_frames
 from tsr_jax.errors import InputError
 from tsr_jax.inference.folder import Model
-from tsr_jax.models.backbone import Backbone, Pack, Variables
-from tsr_jax.models.catalog import BASELINES, create_backbone
-from tsr_jax.models.tsrnet import TSRNet
-from tsr_jax.models.upsamplers import Nearest, Sparse, Upsampler
+from tsr_jax.inference.formats import Gloss
+from tsr_jax.inference.network import Network
+from tsr_jax.models.catalog import create_backbone
 from tsr_jax.runtime import compute_dtype
 
 # A clip is read whole, and attention takes memory in the square of its length.
 MAX_FRAMES = 9000
-
-
-class Gloss(NamedTuple):
-    gloss: str
-    start: float  # seconds
-    end: float
-    confidence: float  # its highest probability at any of its steps
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _extract(backbone: Backbone, variables: Variables, frames: Array) -> Any:
-    return backbone.apply(variables, [Pack(frames, np.ones(len(frames), bool))], train=False, method="extract")
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _upsample(upsampler: Upsampler, size: int, variables: Variables, sparse: Sparse) -> Array:
-    rebuilt: Any = upsampler.apply(variables, sparse, train=False)
-    return rebuilt[:, :size]
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _read(backbone: Backbone, variables: Variables, features: Array, lengths: Array) -> tuple[Array, Array]:
-    heads: Any = backbone.apply(variables, features, lengths, train=False, method="read")
-    return jax.nn.log_softmax(heads[0].logits), heads[0].lengths
-
-
-def _padded_size(steps: int) -> int:
-    """The next of 64, 128, 192, 256, 384, 512, 768, ..., so that few shapes are compiled."""
-    unit = max(64, 2 ** (steps - 1).bit_length() // 4)
-    return -(-steps // unit) * unit
 
 
 class Recognizer:
@@ -62,9 +28,8 @@ class Recognizer:
 
     def __init__(self, model: Model, code: Mapping[str, Any], precision: str = "auto"):
         self.model = model
-        self._backbone = create_backbone(model.architecture, model.classes, code, dtype=compute_dtype(precision))
-        self._variables = jax.device_put(model.variables)
-        self._upsampler_variables: dict[tuple[str, int], Variables] = {}
+        backbone = create_backbone(model.architecture, model.classes, code, dtype=compute_dtype(precision))
+        self.network = Network(backbone, model.variables, model.upsamplers)
 
     @property
     def frame_size(self) -> int:
@@ -79,24 +44,37 @@ class Recognizer:
             factor: Run the extractor on one frame in this many. `None` means the model's own factor.
             fps: The rate of a folder of frames. `None` means the model's own rate.
         """
-        factor, preprocessing = self.check_factor(factor), self.model.preprocessing
-        count = 0
+        (result,) = self.predict_all([Source(Path(video), fps or 0.0)], factor)
+        if isinstance(result, InputError):
+            raise result
+        return result
 
-        def kept_frames() -> Iterator[np.ndarray]:
-            nonlocal count
-            for count, frame in enumerate(read_frames(Source(Path(video), fps or 0.0), preprocessing), start=1):
+    def predict_all(self, sources: Iterable[Source], factor: int | None = None) -> Iterator[list[Gloss] | InputError]:
+        """The glosses of each source, or what is wrong with it. Threads decode while the networks run."""
+        factor = self.check_factor(factor)
+        stream = chained((self._kept_frames(source, factor) for source in sources), workers=0)
+        for end, features in self.network.extract_stream(stream):
+            yield end if isinstance(end, InputError) else self.transcribe(self.network.read(features, factor), end)
+
+    def _kept_frames(self, source: Source, factor: int) -> Iterator[np.ndarray | int | InputError]:
+        """The frames that the extractor sees, and then the number of all frames, or an error."""
+        preprocessing, count = self.model.preprocessing, 0
+        try:
+            for count, frame in enumerate(read_frames(source, preprocessing), start=1):
                 if count > MAX_FRAMES:
-                    raise InputError(f"{video}: longer than the limit of {MAX_FRAMES / preprocessing.fps:.0f} s")
+                    raise InputError(f"{source.path}: longer than the limit of {MAX_FRAMES / preprocessing.fps:.0f} s")
                 if (count - 1) % factor == 0:
                     yield preprocessing.crop(frame())
-
-        log_probs = self.read(self.extract(kept_frames()), factor)
-        return self.transcribe(log_probs, count)
+            yield count
+        except InputError as error:
+            yield error
+        except OSError as error:
+            yield InputError(f"{error.filename}: {error.strerror}")
 
     def transcribe(self, log_probs: np.ndarray, count: int) -> list[Gloss]:
         """Decodes the (steps, classes) log-probabilities of a clip of `count` frames."""
         preprocessing = self.model.preprocessing
-        labels, temporal = decode(log_probs, self.model.beam_width), self._backbone.temporal
+        labels, temporal = decode(log_probs, self.model.beam_width), self.network.backbone.temporal
         glosses = []
         for label, (first, stop) in zip(labels, label_spans(log_probs, labels), strict=True):
             start = min(temporal.offset + first * temporal.stride, count - 1) / preprocessing.fps
@@ -119,7 +97,7 @@ class Recognizer:
             raise InputError(f"{len(frames)} frames are more than the limit of {MAX_FRAMES}")
         factor = self.check_factor(factor)
         try:
-            return self.read(self.extract(frames[::factor]), factor)
+            return self.network.log_probs(frames, factor)
         except ScopeParamShapeError as error:
             raise InputError(
                 f"This model takes frames of {self.frame_size} px a side, not {frames.shape[1:3]}"
@@ -132,41 +110,3 @@ class Recognizer:
             present = ", ".join(["1 (dense)", *(f"{n} ({method})" for method, n in sorted(self.model.upsamplers))])
             raise InputError(f"This model has no upsampler for factor {factor}. Its factors are: {present}")
         return factor
-
-    def extract(self, frames: Iterable[np.ndarray]) -> np.ndarray:
-        """The (frames, c) features of (H, W, 3) frames, computed in chunks of one size so that memory stays flat."""
-        frames = iter(frames)
-        first = next(frames)
-        # Small chunks waste less on a CPU, where the last one's filler costs as much as real frames.
-        size = int(np.clip(2**18 // first[..., 0].size, 4, 32)) if jax.default_backend() == "cpu" else 64
-        frames = itertools.chain([first], frames)
-        chunks: list[Array] = []
-        count = 0
-        while chunk := list(itertools.islice(frames, size)):
-            count += len(chunk)
-            chunks.append(_extract(self._backbone, self._variables, np.stack(chunk + chunk[-1:] * (size - len(chunk)))))
-            # The next chunk is decoded while this one runs, but no more than that.
-            jax.block_until_ready(chunks[-2:-1])
-        return np.concatenate(jax.device_get(chunks))[:count]
-
-    def read(self, features: np.ndarray, factor: int, method: str = "tsrnet") -> np.ndarray:
-        """Head 1's (steps, classes) log-probabilities, from the (kept, c) features of frames 0, factor, ..."""
-        size = _padded_size(len(features) * factor)
-        kept = -(-size // factor)
-        lengths = np.array([len(features)], np.int32)
-        padded: Any = np.pad(features, ((0, kept - len(features)), (0, 0)))[None]
-        sparse = Sparse(*jax.device_put((padded, np.arange(kept)[None] * factor, lengths, lengths * factor)))
-        upsampler, variables = self._upsampler(method, factor)
-        rebuilt = _upsample(upsampler, size, variables, sparse)
-        log_probs, steps = jax.device_get(_read(self._backbone, self._variables, rebuilt, sparse.dense_lengths))
-        if not np.isfinite(log_probs[0, : steps[0]]).all():
-            raise InputError("The model's output is not finite: its weights are damaged, or its training diverged")
-        return log_probs[0, : steps[0]]
-
-    def _upsampler(self, method: str, factor: int) -> tuple[Upsampler, Variables]:
-        if factor == 1 or method in BASELINES:
-            return BASELINES.get(method, Nearest)(factor), {}
-        block, variables = self.model.upsamplers[method, factor]
-        if (method, factor) not in self._upsampler_variables:
-            self._upsampler_variables[method, factor] = jax.device_put(variables)
-        return TSRNet(factor, block), self._upsampler_variables[method, factor]

@@ -1,17 +1,21 @@
 """Scoring a model on a corpus: `results.json`, the reports beside it, and the closing table."""
 
-import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
+import numpy as np
+
 from tsr_jax.data.clips import Corpus
-from tsr_jax.data.parallel import in_order
+from tsr_jax.data.parallel import chained
 from tsr_jax.data.store import Store
 from tsr_jax.data.survey import digest_of
-from tsr_jax.files import read_json, write_atomically, write_json
+from tsr_jax.files import read_json, remove_tree, write_atomically, write_json
+from tsr_jax.hosts import gather, on_leader
 from tsr_jax.inference.folder import describe, weights_digest
-from tsr_jax.inference.recognizer import Gloss, Recognizer
+from tsr_jax.inference.formats import Gloss
+from tsr_jax.inference.recognizer import Recognizer
 from tsr_jax.models.catalog import BASELINES
 from tsr_jax.progress import progress_bar
 from tsr_jax.scoring.metrics import Alignments, align_all, bootstrap_interval, werd, word_errors
@@ -29,24 +33,26 @@ class Recognition(NamedTuple):
 def recognise(
     recognizer: Recognizer, corpus: Corpus, store: Store, split: str, factor: int, methods: Sequence[str]
 ) -> dict[str, Recognition]:
-    """Runs each method on every clip of the split. The methods share one pass of the extractor."""
+    """Runs each method on every clip of the split. The methods share one pass of the extractor, and hosts the clips."""
     records = corpus.indices(split)
+    mine = records[jax.process_index() :: jax.process_count()]
 
-    def load(index: int) -> list[Any]:
-        squares = store.squares(records[index], range(0, store.lengths[records[index]], factor))
-        return [store.preprocessing.crop(square) for square in squares]
+    def load(record: int) -> Iterator[np.ndarray | int]:
+        yield from store.pictures(record, range(0, store.lengths[record], factor))
+        yield record
 
     hypotheses: dict[str, dict[str, list[Gloss]]] = {method: {} for method in methods}
-    clips = zip(records, in_order(load, range(len(records)), workers=0), strict=True)
-    for record, frames in progress_bar(clips, f"Scoring {split} at factor {factor}", "clip", total=len(records)):
-        features = recognizer.extract(frames)
+    clips = recognizer.network.extract_stream(chained(map(load, mine), store.workers))
+    for record, features in progress_bar(clips, f"Scoring {split} at factor {factor}", "clip", total=len(mine)):
         for method in methods:
-            log_probs = recognizer.read(features, factor, method)
+            log_probs = recognizer.network.read(features, factor, method)
             hypotheses[method][corpus.clips[record].id] = recognizer.transcribe(log_probs, int(store.lengths[record]))
 
     references = {corpus.clips[record].id: corpus.clips[record].glosses for record in records}
     results = {}
-    for method, timed in hypotheses.items():
+    for method in methods:
+        found = {clip: glosses for part in gather(hypotheses[method]) for clip, glosses in part.items()}
+        timed = {clip: found[clip] for clip in references}
         words = {clip: [gloss.gloss for gloss in glosses] for clip, glosses in timed.items()}
         results[method] = Recognition(timed, align_all(references, words, corpus.protocol))
     return results
@@ -71,18 +77,20 @@ def evaluate(
             summaries = {method: report_dir(workdir, split, method, factor) / "summary.json" for method in weights}
             stale = [
                 method
-                for method, file in summaries.items()
-                if not (reuse and file.exists() and read_json(file)["weights"] == weights[method])
+                for method in weights
+                if not reuse or _summary(summaries[method]).get("weights") != weights[method]
             ]
             for method, found in (recognise(recognizer, corpus, store, split, factor, stale) if stale else {}).items():
                 about = {"split": split, "method": method, "factor": factor, "protocol": corpus.protocol}
                 _write_reports(summaries[method], found, about | {"weights": weights[method]})
-            rows += map(read_json, summaries.values())
+            rows += map(_summary, summaries.values())
 
     dense = {row["split"]: row["wer"] for row in rows if row["method"] == "dense"}
     for row in rows:
         row.update({"werd": werd(row["wer"], dense[row["split"]])}, **({"synthetic": True} if corpus.synthetic else {}))
-    write_json(workdir / "results.json", [{key: row[key] for key in RESULT_KEYS if key in row} for row in rows])
+    on_leader(write_json)(
+        workdir / "results.json", [{key: row[key] for key in RESULT_KEYS if key in row} for row in rows]
+    )
     return rows
 
 
@@ -93,10 +101,15 @@ def report_dir(workdir: Path, split: str, method: str, factor: int) -> Path:
 def forget_results(workdir: Path) -> None:
     """Removes the scores of weights that are about to be replaced."""
     (workdir / "results.json").unlink(missing_ok=True)
-    if (workdir / "evaluation").exists():
-        shutil.rmtree(workdir / "evaluation")
+    remove_tree(workdir / "evaluation")
 
 
+@on_leader
+def _summary(file: Path) -> Row:
+    return read_json(file) if file.exists() else {}
+
+
+@on_leader
 def _write_reports(summary: Path, found: Recognition, about: Row) -> None:
     write_atomically(summary.with_name("hypotheses.ctm"), format_ctm(found.hypotheses))
     write_atomically(summary.with_name("alignments.txt"), format_alignments(found.alignments))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tsr_jax.errors import InputError, name_some
+from tsr_jax.files import as_path
 from tsr_jax.inference.folder import Model
 from tsr_jax.job.prepare import CheckedCorpus, check_corpus
 from tsr_jax.job.start import load_start
@@ -54,7 +55,7 @@ def open_inputs(request: Request, workdir: Path) -> Inputs:
     if not init:
         return Inputs(request, code, None, check_corpus(request.config.data, workdir))
 
-    start = load_start(Path(init), code)
+    start = load_start(as_path(init), code)
     # A frozen model must see frames as it did in training.
     fixed = None if request.config.stage1.epochs else start.preprocessing
     inherited = {f"model.{name}": value for name, value in asdict(start.architecture).items()}

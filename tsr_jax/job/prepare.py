@@ -13,6 +13,7 @@ from tsr_jax.data.splits import assign_splits
 from tsr_jax.data.store import Store, prepare_store
 from tsr_jax.data.survey import Footage, survey
 from tsr_jax.errors import InputError, name_some
+from tsr_jax.files import as_path, local_dir
 from tsr_jax.progress import log
 
 
@@ -45,16 +46,17 @@ class CheckedCorpus:
             )
 
     def store(self, data: ConfigDict) -> Store:
-        return prepare_store(self.corpus.clips, self.footage, self.preprocessing, Path(data.dir), data.workers)
+        return prepare_store(self.corpus.clips, self.footage, self.preprocessing, as_path(data.dir), data.workers)
 
 
 def check_corpus(data: ConfigDict, workdir: Path, preprocessing: Preprocessing | None = None) -> CheckedCorpus:
     """Reads, checks and splits the corpus. A trained model's `preprocessing` takes the place of the config's."""
-    corpus = read_corpus(data.reader, data.source, Path(data.dir), data.folder_fps)
-    for flag, folder in (("--config.data.dir", Path(data.dir)), ("--workdir", workdir)):
+    data_dir = local_dir(as_path(data.dir))
+    corpus = read_corpus(data.reader, data.source, data_dir, data.folder_fps)
+    for flag, folder in (("--config.data.dir", data_dir), ("--workdir", workdir)):
         if corpus.release and folder.resolve().is_relative_to(corpus.release.resolve()):
             raise InputError(f"{folder} lies inside the corpus, which is never written to. Choose another with {flag}")
-    footage = survey(corpus, Path(data.dir), data.max_seconds, data.workers)
+    footage = survey(corpus, data_dir, data.max_seconds, data.workers)
     if not footage:
         raise InputError(f"{data.source}: lists no clips")
 

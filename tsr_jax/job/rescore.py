@@ -5,11 +5,13 @@ from pathlib import Path
 
 from tsr_jax.errors import InputError
 from tsr_jax.files import read_json, write_json
+from tsr_jax.hosts import on_leader
 from tsr_jax.inference.folder import load_model, weights_digest
 from tsr_jax.inference.recognizer import Recognizer
+from tsr_jax.job.claim import claim
 from tsr_jax.job.evaluation import Row, evaluate
 from tsr_jax.job.prepare import check_corpus
-from tsr_jax.job.workdir import Workdir, claim, list_changes
+from tsr_jax.job.workdir import Workdir, list_changes
 from tsr_jax.progress import log
 from tsr_jax.settings import Request
 from tsr_jax.user_code import load_code
@@ -37,8 +39,12 @@ def rescore(request: Request, path: Path, model_path: Path | None) -> list[Row]:
 
     with claim(path, "run.json" if own else "scored.json"):
         if not own:
-            record = settings | {"weights": weights_digest(model.variables), "corpus": checked.fingerprint()}
-            if (path / "scored.json").exists() and read_json(path / "scored.json") != record:
-                raise InputError(f"{path} holds the results of another model or corpus. Choose a new --workdir")
-            write_json(path / "scored.json", record)
+            _record(path, settings | {"weights": weights_digest(model.variables), "corpus": checked.fingerprint()})
         return evaluate(recognizer, checked.corpus, checked.store(config.data), factors, path, reuse=False)
+
+
+@on_leader
+def _record(path: Path, record: dict[str, object]) -> None:
+    if (path / "scored.json").exists() and read_json(path / "scored.json") != record:
+        raise InputError(f"{path} holds the results of another model or corpus. Choose a new --workdir")
+    write_json(path / "scored.json", record)

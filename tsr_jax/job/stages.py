@@ -12,17 +12,19 @@ from tsr_jax.data.batches import Batches
 from tsr_jax.data.clips import Corpus
 from tsr_jax.data.plan import Augmentation, BatchPlan
 from tsr_jax.data.store import Store
-from tsr_jax.inference.folder import Model, TrainedUpsampler
+from tsr_jax.inference.folder import Model
 from tsr_jax.inference.recognizer import Recognizer
 from tsr_jax.job.evaluation import recognise
 from tsr_jax.job.start import with_imagenet, with_trained
 from tsr_jax.models.backbone import Backbone, Variables, backbone_shapes, feature_width, init_backbone, init_upsampler
-from tsr_jax.models.catalog import create_backbone
+from tsr_jax.models.catalog import TrainedUpsampler, create_backbone
+from tsr_jax.models.folding import fold_batch_norm
 from tsr_jax.models.resnet import DEPTHS
 from tsr_jax.models.tsrnet import TSRNet
 from tsr_jax.runtime import compute_dtype
 from tsr_jax.scoring.metrics import word_errors
 from tsr_jax.training.loop import Stage
+from tsr_jax.training.mesh import create_mesh, host_share
 from tsr_jax.training.state import create_optimiser
 from tsr_jax.training.steps import Objective
 
@@ -70,7 +72,16 @@ class Stages:
 
     def _backbone(self, model: Model) -> Backbone:
         dtype = compute_dtype(self.config.precision)
-        return create_backbone(model.architecture, model.classes, self.code, self.config.model.dropout, dtype)
+        dropout, remat = self.config.model.dropout, self.config.stage1.remat
+        return create_backbone(model.architecture, model.classes, self.code, dropout, dtype, remat)
+
+    def _memory_advice(self, stage_one: bool) -> str:
+        remedies = ["--config.stage1.remat=true, which changes no result"] * (
+            stage_one and not self.config.stage1.remat
+        )
+        smaller = ["stage1.gradient_share", "stage1.batch_size"] if stage_one else ["stage2.batch_size"]
+        remedies += [f"a lower --config.{name} than {self.config[name]}" for name in [*smaller, "data.size"]]
+        return f"Try {'; '.join(remedies)}; a bound on clips with --config.augment.max_frames; or more devices"
 
     def _stage(
         self,
@@ -96,23 +107,33 @@ class Stages:
         classes = model.class_by_gloss()
         labels = [[classes[gloss] for gloss in corpus.clips[record].glosses] for record in records]
         decay_steps = [epoch * plan.steps_per_epoch for epoch in settings.decay_epochs]
+        backbone, mesh = self._backbone(model), create_mesh()
         return Stage(
             name=f"Stage two (factor {factor})" if tsrnet else "Stage one",
-            objective=Objective(self._backbone(model), tsrnet, config.loss.distillation, config.loss.per_label),
+            objective=Objective(backbone, tsrnet, config.loss.distillation, config.loss.per_label),
             optimiser=create_optimiser(
                 settings.learning_rate, settings.weight_decay, decay_steps, settings.decay_factor
             ),
             initialise=initialise,
             shapes=shapes,
-            frozen=model.variables if tsrnet else None,
+            frozen=fold_batch_norm(backbone, model.variables) if tsrnet else None,
             batches=Batches(
-                self.store, records, labels, plan, settings.get("gradient_share", 1.0), settings.get("loss") == "l2"
+                lambda clip, frames: self.store.pictures(records[clip.clip], frames, clip.corner, clip.flip),
+                model.preprocessing.size,
+                labels,
+                plan,
+                settings.get("gradient_share", 1.0),
+                settings.get("loss") == "l2",
+                host_share(mesh),
             ),
+            mesh=mesh,
             clip_ids=[corpus.clips[record].id for record in records],
             epochs=epochs,
             save_every=settings.save_every,
+            save_minutes=config.save_minutes,
             dev_wer=functools.partial(self._dev_wer, model, tsrnet) if corpus.indices("dev") else None,
             dev_label="synthetic dev WER" if corpus.synthetic else "dev WER",
+            memory_advice=self._memory_advice(stage_one=tsrnet is None),
             seed=config.seed,
             workers=config.data.workers,
         )

@@ -12,21 +12,24 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from tsr_jax.errors import InputError
 from tsr_jax.inference.folder import Model, load_model, read_description, read_safetensors
 from tsr_jax.inference.torch_names import from_torch, resnet_rules
-from tsr_jax.job.workdir import Workdir, last_epoch
+from tsr_jax.job.workdir import Workdir
 from tsr_jax.models.backbone import Variables, backbone_shapes
 from tsr_jax.models.catalog import create_backbone
 from tsr_jax.progress import log
-from tsr_jax.training.checkpoints import Checkpoints
+from tsr_jax.training.checkpoints import Checkpoints, last_epoch
 
 
 def load_start(path: Path, code: Mapping[str, Any]) -> Model:
     """A model folder, a work directory's model, or the last checkpoint in a work directory's `stage1`."""
-    if not last_epoch(path) or not (path.parent / "run.json").exists():
-        return load_model(path)
+    if path.name != "stage1" or not last_epoch(path):
+        model = load_model(path)
+        if "int8" in model.variables:
+            raise InputError(f"{path}: is quantised. Train from the float model, and quantize the result")
+        return model
     model = read_description(Workdir(path.parent).record["model"])
     like = backbone_shapes(create_backbone(model.architecture, model.classes, code), model.preprocessing.size)
     with Checkpoints(path, read_only=True) as checkpoints:
-        return replace(model, variables=checkpoints.variables(checkpoints.last_epoch(), like))
+        return replace(model, variables=checkpoints.variables(checkpoints.last_step(), like))
 
 
 def with_imagenet(variables: Variables, extractor: str, file: str) -> Variables:

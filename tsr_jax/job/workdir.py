@@ -1,66 +1,38 @@
 """The work directory's record of what it was trained on, so that it is never reused for something else."""
 
-import contextlib
 import itertools
-import logging
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-
-import filelock
 
 from tsr_jax.data.survey import digest_of
 from tsr_jax.errors import InputError
 from tsr_jax.files import read_text, read_versioned, write_json
+from tsr_jax.hosts import on_leader
 from tsr_jax.inference.folder import Model, describe, weights_digest
 from tsr_jax.job.prepare import CheckedCorpus
 from tsr_jax.models.resnet import DEPTHS
 from tsr_jax.progress import log
 from tsr_jax.settings import Request, flatten
+from tsr_jax.training.checkpoints import last_epoch
 
 FORMAT = 1
 # These do not change a result that exists already. Paths are among them, since we compare what they hold.
 FREE_SETTINGS = {
     *("factor", "stage1.epochs", "stage2.epochs", "stage1.shapes", "stage2.shapes", "model.pretrained_file"),
-    *("data.source", "data.dir", "data.workers", "data.max_seconds"),
+    *("data.source", "data.dir", "data.workers", "data.max_seconds", "save_minutes", "stage1.remat"),
 }
 MAX_DIFFERENCES = 20
-
-
-@contextlib.contextmanager
-def claim(folder: Path, record_name: str) -> Iterator[None]:
-    """Locks a folder that is new or holds `record_name`, and copies the log into it."""
-    if folder.exists() and not (folder / record_name).exists():
-        others = [entry.name for entry in folder.iterdir() if entry.name != "log.txt" and entry.name[0] != "."]
-        if others:
-            raise InputError(f"{folder}: holds other files, such as {min(others)}. Choose a new folder with --workdir")
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(f"{folder}: another job is running in this work directory") from None
-    handler = logging.FileHandler(folder / "log.txt", encoding="utf-8", delay=True)
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
-    log.addHandler(handler)
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)
-        handler.close()
-        lock.release()
-
-
-def last_epoch(stage_dir: Path) -> int:
-    """Orbax gives a checkpoint its number for a name only once it is whole."""
-    return max((int(entry.name) for entry in stage_dir.glob("*") if entry.name.isdecimal()), default=0)
 
 
 class Workdir:
     def __init__(self, path: Path):
         self.path = path
-        file = path / "run.json"
-        self.record: dict[str, Any] = read_versioned(file, FORMAT) if file.exists() else {}
+
+    @property
+    @on_leader
+    def record(self) -> dict[str, Any]:
+        file = self.path / "run.json"
+        return read_versioned(file, FORMAT) if file.exists() else {}
 
     def stage_dir(self, factor: int) -> Path:
         """Factor 1 is stage one."""
@@ -74,10 +46,13 @@ class Workdir:
         """By factor: the `epochs` asked for, and the digest of the `backbone` that its checkpoints belong to."""
         return {int(factor): entry for factor, entry in self.record.get("tsrnets", {}).items()}
 
+    @on_leader
     def update_tsrnet(self, factor: int, **changes: Any) -> None:
-        self.record["tsrnets"].setdefault(str(factor), {"backbone": ""}).update(changes)
-        write_json(self.path / "run.json", self.record)
+        record = self.record
+        record["tsrnets"].setdefault(str(factor), {"backbone": ""}).update(changes)
+        write_json(self.path / "run.json", record)
 
+    @on_leader
     def adopt(self, request: Request, checked: CheckedCorpus, model: Model, start: Model | None) -> None:
         """Records the job, after refusing one that does not continue what is here."""
         settings = flatten(request.config)
@@ -90,14 +65,14 @@ class Workdir:
             tsrnets = self.record["tsrnets"]
         elif self.record:
             log.info(f"{self.path} holds no checkpoint yet, so it starts afresh.")
-        self.record = {
+        record = {
             "format": FORMAT,
             "settings": settings,
             "tsrnets": tsrnets,
             "model": describe(model),
             "corpus": checked.fingerprint(),
         }
-        write_json(self.path / "run.json", self.record)
+        write_json(self.path / "run.json", record)
 
     def setting_changes(self, settings: dict[str, Any]) -> list[str]:
         before = self.record["settings"]
@@ -136,7 +111,7 @@ class Workdir:
             )
 
     def _advice(self, request: Request, checked: CheckedCorpus, model: Model, only_stage_two: bool) -> str:
-        names = (self.path.absolute().with_name(f"{self.path.absolute().name}-{n}") for n in itertools.count(2))
+        names = (self.path.resolve().with_name(f"{self.path.resolve().name}-{n}") for n in itertools.count(2))
         new = next(name for name in names if not name.exists())
         afresh = f"To start afresh in a new directory:\n  {request.command(new, {})}"
         old, now = self.record["model"], describe(model)

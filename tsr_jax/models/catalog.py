@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
 
 from tsr_jax.errors import InputError
-from tsr_jax.models.backbone import Backbone
+from tsr_jax.models.backbone import Backbone, Variables
 from tsr_jax.models.cnn_bilstm import CnnBiLSTM
 from tsr_jax.models.mstnet import ATTENTION_HEADS, MSTNet, MSTNetCSL
-from tsr_jax.models.resnet import DEPTHS, ResNet
+from tsr_jax.models.resnet import DEPTHS, ResNet, rematerialised
 from tsr_jax.models.small import SmallExtractor
 from tsr_jax.models.temporal import TemporalModel
 from tsr_jax.models.upsamplers import Linear, Nearest
@@ -40,6 +40,11 @@ class Architecture:
         return self.base in BASES and self.extractor in EXTRACTORS
 
 
+class TrainedUpsampler(NamedTuple):
+    block: str
+    variables: Variables
+
+
 def _from_code(code: Mapping[str, Any], name: str, kind: type, built_in: tuple[str, ...]) -> Any:
     found = code.get(name)
     if not (isinstance(found, type) and issubclass(found, kind)):
@@ -52,7 +57,12 @@ def _from_code(code: Mapping[str, Any], name: str, kind: type, built_in: tuple[s
 
 
 def create_backbone(
-    architecture: Architecture, classes: int, code: Mapping[str, Any], dropout: float = 0.0, dtype: Any = jnp.float32
+    architecture: Architecture,
+    classes: int,
+    code: Mapping[str, Any],
+    dropout: float = 0.0,
+    dtype: Any = jnp.float32,
+    remat: bool = False,
 ) -> Backbone:
     """`code` holds the names that the user's own file defines; `classes` counts the blank."""
     base, name, width = architecture.base, architecture.extractor, architecture.width
@@ -62,9 +72,8 @@ def create_backbone(
         raise InputError(f"model.width is {width}, but {base} needs a multiple of {multiple}")
     extractor: nn.Module
     if name in DEPTHS:
-        extractor = ResNet(DEPTHS[name])
-    elif name == "small":
-        extractor = SmallExtractor(min(width, 512))
+        extractor = ResNet(DEPTHS[name], remat)
     else:
-        extractor = _from_code(code, name, nn.Module, EXTRACTORS)()
+        kind = SmallExtractor if name == "small" else _from_code(code, name, nn.Module, EXTRACTORS)
+        extractor = (rematerialised(kind) if remat else kind)(*[min(width, 512)] * (name == "small"))
     return Backbone(extractor, temporal(classes, width, dropout), dtype)

@@ -3,7 +3,7 @@
 Each computes in the type of its input and keeps float32 parameters.
 """
 
-import itertools
+import functools
 import math
 from collections.abc import Callable
 
@@ -11,6 +11,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from tsr_jax.models.spatial import convolve
 
 BN_MOMENTUM = 0.9
 NORM_EPSILON = 1e-5
@@ -54,11 +56,21 @@ def pair_steps(x: Array) -> Array:
     return x[:, : time // 2 * 2].reshape(clips, time // 2, 2, width)
 
 
-def space_to_depth(x: Array, side: int) -> Array:
-    """(frames, H, W, c) to (frames, ceil(H / side), ceil(W / side), side * side * c), padding with zeros."""
-    x = jnp.pad(x, ((0, 0), (0, -x.shape[1] % side), (0, -x.shape[2] % side), (0, 0)))
-    frames, rows, columns = len(x), x.shape[1] // side, x.shape[2] // side
-    return x.reshape(frames, rows, side, columns, -1).swapaxes(2, 3).reshape(frames, rows, columns, -1)
+def _weighted(layer: nn.Module, product: Callable[..., Array], x: Array, kernel: Array) -> Array:
+    """`product(x, kernel)` in the type of `x`, through integers if the layer has been quantised."""
+    if kernel.dtype != jnp.int8:
+        return product(x, kernel.astype(x.dtype))
+    gain, scale, offset = (layer.get_variable("int8", name) for name in ("input_gain", "scale", "offset"))
+
+    def in_integers(x: Array) -> Array:
+        steps = jnp.clip(jnp.rint(x * gain), -127, 127).astype(jnp.int8)
+        return product(steps, kernel, preferred_element_type=jnp.int32).astype(jnp.float32)
+
+    def in_floats(x: Array) -> Array:
+        return product(x, kernel.astype(x.dtype)).astype(jnp.float32) * gain
+
+    # Only the CPU has an integer convolution that we could test.
+    return (jax.lax.platform_dependent(x, cpu=in_integers, default=in_floats) * scale + offset).astype(x.dtype)
 
 
 class Dense(nn.Module):
@@ -69,7 +81,7 @@ class Dense(nn.Module):
         """(..., c) to (..., features)."""
         kernel = self.param("kernel", torch_uniform(x.shape[-1]), (x.shape[-1], self.features))
         bias = self.param("bias", torch_uniform(x.shape[-1]), (self.features,))
-        return x @ kernel.astype(x.dtype) + bias.astype(x.dtype)
+        return _weighted(self, jnp.matmul, x, kernel) + bias.astype(x.dtype)
 
 
 def _taps(x: Array, size: int, padded: bool) -> list[Array]:
@@ -118,18 +130,8 @@ class Conv2d(nn.Module):
     def __call__(self, x: Array) -> Array:
         """(frames, H, W, c) to (frames, ceil(H / stride), ceil(W / stride), features)."""
         shape = (self.size, self.size, x.shape[-1], self.features)
-        kernel = self.param("kernel", torch_uniform(math.prod(shape[:3])), shape).astype(x.dtype)
-        padding = [(self.size // 2, self.size // 2)] * 2
-        rows, columns = (-(-side // self.stride) for side in x.shape[1:3])
-        if min(rows, columns) < self.size:
-            # XLA's CPU convolution is 100 times slower on a map smaller than its kernel, as small frames give.
-            x = jnp.pad(x, [(0, 0), *padding, (0, 0)])
-            offsets = itertools.product(range(self.size), repeat=2)
-            taps = [x[:, top :: self.stride, left :: self.stride][:, :rows, :columns] for top, left in offsets]
-            return jnp.concatenate(taps, axis=-1) @ kernel.reshape(-1, self.features)
-        return jax.lax.conv_general_dilated(
-            x, kernel, (self.stride, self.stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
-        )
+        kernel = self.param("kernel", torch_uniform(math.prod(shape[:3])), shape)
+        return _weighted(self, functools.partial(convolve, stride=self.stride), x, kernel)
 
 
 class BatchNorm(nn.Module):
@@ -139,8 +141,13 @@ class BatchNorm(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, mask: Array, train: bool) -> Array:
-        """Normalises (..., c). `mask` covers the leading axes; where it is false the output is zero."""
+        """Normalises (..., c). `mask` covers the leading axes; where it is false the output is zero.
+
+        Once `folding.fold_batch_norm` has moved the rest into the layer before, only a bias is left.
+        """
         shape = x.shape[-1:]
+        if self.has_variable("folded", "bias"):
+            return x + self.get_variable("folded", "bias").astype(x.dtype)
         scale = self.param("scale", nn.initializers.constant(self.initial_scale), shape)
         bias = self.param("bias", nn.initializers.zeros, shape)
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)

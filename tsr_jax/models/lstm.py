@@ -39,7 +39,8 @@ def _forward(inputs: Array, recurrent: Array, real: Array) -> tuple[Array, tuple
 
 def _backward(saved: tuple[Array, ...], d_outputs: Array) -> tuple[Array, Array, None]:
     hidden, gates, previous_cells, recurrent, real = saved
-    transposed = recurrent.swapaxes(1, 2)
+    # Without the barrier, XLA transposes again at every step.
+    transposed = jax.lax.optimization_barrier(recurrent.swapaxes(1, 2))
 
     def step(d_state: Pair, now: tuple[Array, ...]) -> tuple[Pair, Array]:
         d_output, gates, previous_cell, real = now

@@ -1,12 +1,20 @@
 """ResNet-18 and -34 as frame extractors, laid out as torchvision's so that its weights load."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
 from tsr_jax.models.layers import BatchNorm, Conv2d
+from tsr_jax.models.spatial import max_pool
 
 DEPTHS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
+
+
+def rematerialised(kind: type[nn.Module]) -> Any:
+    """A module class, called as `(x, mask, train)`, that keeps nothing but its input for the backward pass."""
+    return nn.remat(kind, static_argnums=(3,))
 
 
 class BasicBlock(nn.Module):
@@ -27,14 +35,19 @@ class BasicBlock(nn.Module):
 
 class ResNet(nn.Module):
     depths: tuple[int, ...]
+    remat: bool = False  # keep only each block's input for the backward pass, and compute the rest again
 
     @nn.compact
     def __call__(self, images: Array, mask: Array, train: bool) -> Array:
         """(frames, H, W, 3) in [-1, 1], with a (frames,) mask of the real ones, to (frames, 512)."""
-        x = nn.relu(BatchNorm(name="bn1")(Conv2d(64, 7, 2, name="conv1")(images), mask, train))
-        x = nn.max_pool(x, (3, 3), (2, 2), padding=((1, 1), (1, 1)))
+
+        def stem(_: nn.Module, images: Array) -> Array:
+            return max_pool(nn.relu(BatchNorm(name="bn1")(Conv2d(64, 7, 2, name="conv1")(images), mask, train)))
+
+        x = (nn.remat(stem) if self.remat else stem)(self, images)
+        kind = rematerialised(BasicBlock) if self.remat else BasicBlock
         for layer, depth in enumerate(self.depths):
             for block in range(depth):
                 stride = 2 if layer > 0 and block == 0 else 1
-                x = BasicBlock(64 * 2**layer, stride, name=f"layer{layer + 1}_{block}")(x, mask, train)
+                x = kind(64 * 2**layer, stride, name=f"layer{layer + 1}_{block}")(x, mask, train)
         return x.mean(axis=(1, 2), dtype=jnp.float32).astype(x.dtype)

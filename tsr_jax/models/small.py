@@ -4,7 +4,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from tsr_jax.models.layers import BatchNorm, Conv2d, Dense, space_to_depth
+from tsr_jax.models.layers import BatchNorm, Conv2d, Dense
+from tsr_jax.models.spatial import space_to_depth
 
 
 class SmallExtractor(nn.Module):

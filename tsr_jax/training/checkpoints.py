@@ -1,5 +1,10 @@
-"""One stage's Orbax checkpoints: the last two, and the best by dev WER."""
+"""One stage's Orbax checkpoints: the last two, and the best two by dev WER. The leader alone reads and writes them."""
 
+import contextlib
+import functools
+import logging
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,56 +13,152 @@ import numpy as np
 import orbax.checkpoint as ocp
 from orbax.checkpoint import checkpoint_managers as policies
 
+from tsr_jax.errors import InputError
+from tsr_jax.files import check_format
+from tsr_jax.hosts import on_leader
 from tsr_jax.models.backbone import Variables
+from tsr_jax.training.mesh import to_host
 from tsr_jax.training.state import TrainState
 
+FORMAT = 1
+ITEMS = ("variables", "rest")
 
-def _rank(metrics: dict[str, float]) -> tuple[float, float]:
+# Orbax logs a traceback for each failure that it also raises.
+logging.getLogger("absl").setLevel(logging.CRITICAL + 1)
+
+
+def _rank(record: dict[str, Any]) -> tuple[bool, float, int]:
     """Higher is better. Ties go to the later epoch, as does everything when there is no dev split."""
-    return -metrics.get("dev_wer", 0), metrics["epoch"]
+    return record["candidate"], -(record["dev_wer"] or 0), record["epoch"]
+
+
+def _checksum(tree: Any) -> int:
+    return functools.reduce(
+        lambda crc, leaf: zlib.crc32(np.ascontiguousarray(leaf).data, crc), jax.tree.leaves(tree), 0
+    )
+
+
+def _cause(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    return str(error).partition(" [")[0].partition("\n")[0][-200:]
 
 
 class Checkpoints:
-    """Checkpoints are numbered by the epochs they have finished."""
+    """Checkpoints are numbered by the steps that they have finished."""
 
     def __init__(self, folder: Path, read_only: bool = False):
-        keep = policies.AnyPreservationPolicy([policies.LatestN(2), policies.BestN(get_metric_fn=_rank, n=1)])
+        self._folder, self._read_only = folder, read_only
+
+    @functools.cached_property
+    def _manager(self) -> ocp.CheckpointManager:
+        # The runner-up is kept in case the best is also the newest, and is lost.
+        best = policies.BestN(get_metric_fn=_rank, n=2, keep_checkpoints_without_metrics=False)
+        alone = ocp.options.MultiprocessingOptions(active_processes={0})
         options = ocp.CheckpointManagerOptions(
-            best_fn=_rank, preservation_policy=keep, read_only=read_only, cleanup_tmp_directories=not read_only
+            best_fn=_rank,
+            preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(2), best]),
+            create=False,
+            cleanup_tmp_directories=not self._read_only,
+            multiprocessing_options=alone,
         )
-        self._manager = ocp.CheckpointManager(folder.absolute(), options=options, item_names=("variables", "rest"))
+        handlers = {item: ocp.StandardCheckpointHandler(multiprocessing_options=alone) for item in ITEMS}
+        if not self._read_only:
+            self._folder.mkdir(exist_ok=True)
+        return ocp.CheckpointManager(self._folder.resolve(), options=options, item_handlers=handlers)
 
     def __enter__(self) -> "Checkpoints":
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._manager.close()
+    def __exit__(self, failure: type | None, *_: object) -> None:
+        if "_manager" in vars(self):
+            # A failed write has been reported already, or gives way to the error that is on its way.
+            with contextlib.suppress(Exception):
+                self._manager.close()
 
-    def last_epoch(self) -> int:
-        return self._manager.latest_step() or 0
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Orbax passes on whatever its storage drivers raise.
+            raise InputError(
+                f"{self._folder}: a checkpoint could not be written ({_cause(error)}). Once that is mended, the same "
+                "command continues from the last whole one"
+            ) from error
 
-    def best_epoch(self) -> int:
-        self._manager.wait_until_finished()
+    def _damaged(self, step: int, cause: str) -> InputError:
+        return InputError(
+            f"{self._folder / str(step)}: this checkpoint is damaged ({cause}). Delete that folder, and the same "
+            "command continues from the last whole one"
+        )
+
+    @on_leader
+    def last_step(self) -> int:
+        return (self._manager.latest_step() or 0) if self._folder.exists() else 0
+
+    @on_leader
+    def best_step(self) -> int:
+        self.settle(wait=True)
         return self._manager.best_step() or 0
 
-    def save(self, epoch: int, state: TrainState, dev_wer: float | None) -> None:
-        # A copy on the host, since the next step overwrites the donated state while this is being written.
-        state = jax.tree.map(np.array, state)
-        items = ocp.args.Composite(
-            variables=ocp.args.StandardSave(state.variables),
-            rest=ocp.args.StandardSave({"step": state.step, "optimiser": state.optimiser}),
-        )
-        self._manager.save(
-            epoch, args=items, metrics={"epoch": epoch} | ({} if dev_wer is None else {"dev_wer": dev_wer})
-        )
+    @on_leader
+    def record(self, step: int) -> dict[str, Any]:
+        """The `epoch` that the step is in, whether it is a `candidate` for the model, and its `dev_wer`."""
+        try:
+            record = self._manager.metrics(step)
+        except ValueError:
+            record = None
+        if not record:
+            raise self._damaged(step, "its record cannot be read")
+        return check_format(record, FORMAT, self._folder / str(step))
 
-    def variables(self, epoch: int, like: Variables) -> Variables:
-        return self._restore(epoch, "variables", like)
+    @on_leader
+    def settle(self, wait: bool) -> None:
+        """Raises an error if a write has failed."""
+        with self._writing():
+            (self._manager.wait_until_finished if wait else self._manager.check_for_errors)()
 
-    def state(self, epoch: int, like: TrainState) -> TrainState:
-        rest = self._restore(epoch, "rest", {"step": like.step, "optimiser": like.optimiser})
-        return TrainState(rest["step"], self.variables(epoch, like.variables), rest["optimiser"])
+    @on_leader
+    def delete(self, step: int) -> None:
+        self._manager.delete(step)
 
-    def _restore(self, epoch: int, item: str, like: Any) -> Any:
+    @on_leader
+    def save(self, state: TrainState, epoch: int, candidate: bool, dev_wer: float | None = None) -> None:
+        """Returns once the state is copied; the rest happens in the background."""
+        self.settle(wait=True)
+        step, variables, optimiser = to_host(state)
+        items = {"variables": variables, "rest": {"step": step, "optimiser": optimiser}}
+        record = {"format": FORMAT, "epoch": epoch, "candidate": candidate, "dev_wer": dev_wer}
+        with self._writing():
+            self._manager.save(
+                int(step),
+                args=ocp.args.Composite(**{name: ocp.args.StandardSave(tree) for name, tree in items.items()}),
+                metrics=record | {f"{name}_crc": _checksum(tree) for name, tree in items.items()},
+            )
+
+    def variables(self, step: int, like: Variables) -> Variables:
+        return self._restore(step, "variables", like)
+
+    def state(self, step: int, like: TrainState) -> TrainState:
+        rest = self._restore(step, "rest", {"step": like.step, "optimiser": like.optimiser})
+        return TrainState(rest["step"], self.variables(step, like.variables), rest["optimiser"])
+
+    @on_leader
+    def _restore(self, step: int, item: str, like: Any) -> Any:
+        expected = self.record(step)[f"{item}_crc"]
         on_host = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), like)
-        return self._manager.restore(epoch, args=ocp.args.Composite(**{item: ocp.args.StandardRestore(on_host)}))[item]
+        try:
+            tree = self._manager.restore(step, args=ocp.args.Composite(**{item: ocp.args.StandardRestore(on_host)}))[
+                item
+            ]
+        except Exception as error:
+            raise self._damaged(step, _cause(error)) from error
+        if _checksum(tree) != expected:
+            raise self._damaged(step, "its checksum does not match")
+        return tree
+
+
+def last_epoch(folder: Path) -> int:
+    """The epoch that a stage's newest checkpoint is in, from 1, or 0 if it has none."""
+    with Checkpoints(folder, read_only=True) as checkpoints:
+        return checkpoints.record(step)["epoch"] if (step := checkpoints.last_step()) else 0

@@ -10,19 +10,26 @@ from pathlib import Path
 import jax
 import numpy as np
 import optax
-from tensorboardX import SummaryWriter
+from jax.sharding import Mesh
 
 from tsr_jax.data.batches import Batches
 from tsr_jax.data.parallel import in_order
-from tsr_jax.errors import InputError, name_some
+from tsr_jax.errors import InputError, Stopped, name_some
+from tsr_jax.hosts import gather
 from tsr_jax.models.backbone import Variables
 from tsr_jax.progress import log, progress_bar
+from tsr_jax.training.board import Scalar, write_scalars
 from tsr_jax.training.checkpoints import Checkpoints
+from tsr_jax.training.memory import advising, check_host_memory
+from tsr_jax.training.mesh import replicate, to_devices, to_host
 from tsr_jax.training.state import TrainState, create_state
 from tsr_jax.training.steps import Metrics, Objective, create_train_step
+from tsr_jax.training.stopping import deferred_signals
 
 # Reading a step's metrics this much later keeps the device busy meanwhile.
 STEPS_IN_FLIGHT = 2
+# Hosts must agree on where to stop, and asking each other stalls the devices.
+STEPS_BETWEEN_POLLS = 8
 
 
 @dataclass(frozen=True)
@@ -34,11 +41,14 @@ class Stage:
     shapes: Variables  # of what `initialise` gives
     frozen: Variables | None
     batches: Batches
+    mesh: Mesh
     clip_ids: Sequence[str]
     epochs: int
     save_every: int
+    save_minutes: float
     dev_wer: Callable[[Variables], float] | None
     dev_label: str
+    memory_advice: str
     seed: int
     workers: int
 
@@ -52,7 +62,7 @@ class _Tally:
         self.left_out: set[str] = set()
 
     def add(self, step: int, metrics: Metrics) -> None:
-        loss, finite, left_out = jax.device_get(metrics)
+        loss, finite, left_out = to_host(metrics)
         self.losses.append(float(loss))
         if finite and not left_out.any():
             return
@@ -68,56 +78,106 @@ class _Tally:
 
 def train(stage: Stage, checkpoint_dir: Path, log_dir: Path) -> Variables:
     """Continues the stage up to its last epoch, and gives the best variables by dev WER, or else the last."""
+    total = stage.epochs * stage.batches.plan.steps_per_epoch
     with Checkpoints(checkpoint_dir) as checkpoints:
-        done = checkpoints.last_epoch()
-        if done < stage.epochs:
-            with SummaryWriter(str(log_dir), purge_step=done * stage.batches.plan.steps_per_epoch + 1) as board:
-                _run_epochs(stage, done, checkpoints, board)
-        best = checkpoints.best_epoch()
+        if checkpoints.last_step() == total and not checkpoints.record(total)["candidate"]:
+            # A longer run saved this in passing, so it was never scored.
+            checkpoints.delete(total)
+        if (done := checkpoints.last_step()) < total:
+            largest = f"{stage.name}: the largest batch, of {stage.batches.plan.buckets[-1].total} frames,"
+            with advising(largest, stage.memory_advice):
+                _Run(stage, checkpoints, log_dir, done).finish(total)
+        best = checkpoints.best_step()
         reason = "the best on dev" if stage.dev_wer else "the last, as there is no dev split"
-        log.info(f"{stage.name}: keeping epoch {best} of {stage.epochs}, {reason}")
+        log.info(f"{stage.name}: keeping epoch {checkpoints.record(best)['epoch']} of {stage.epochs}, {reason}")
         return checkpoints.variables(best, like=stage.shapes)
 
 
-def _first_state(stage: Stage, done: int, checkpoints: Checkpoints) -> TrainState:
-    create = functools.partial(create_state, stage.optimiser)
-    if not done:
-        return jax.jit(create)(stage.initialise())
-    log.info(f"{stage.name}: continuing after epoch {done}")
-    return jax.device_put(checkpoints.state(done, like=jax.eval_shape(create, stage.shapes)))
+class _Run:
+    def __init__(self, stage: Stage, checkpoints: Checkpoints, log_dir: Path, done: int):
+        self.stage, self.checkpoints, self.log_dir, self.done = stage, checkpoints, log_dir, done
+        self.per_epoch = stage.batches.plan.steps_per_epoch
+        self.state: TrainState = replicate(self._first_state(), stage.mesh)
+        self.frozen, self.seed = replicate((stage.frozen, np.uint32(stage.seed)), stage.mesh)
+        self.train_step = create_train_step(stage.objective, stage.optimiser, stage.mesh)
+        self.tally = _Tally(stage)
+        self.in_flight: deque[tuple[int, Metrics]] = deque()
+        self.scalars: list[Scalar] = []
+        self.started = self.saved = time.monotonic()
 
+    def _first_state(self) -> TrainState:
+        create = functools.partial(create_state, self.stage.optimiser)
+        if not self.done:
+            return jax.jit(create, donate_argnums=0)(jax.device_put(self.stage.initialise()))
+        epoch, step = divmod(self.done, self.per_epoch)
+        place = f"step {step} of epoch {epoch + 1}" if step else f"epoch {epoch}"
+        log.info(f"{self.stage.name}: continuing after {place}")
+        return self.checkpoints.state(self.done, like=jax.eval_shape(create, self.stage.shapes))
 
-def _run_epochs(stage: Stage, done: int, checkpoints: Checkpoints, board: SummaryWriter) -> None:
-    state = _first_state(stage, done, checkpoints)
-    train_step = create_train_step(stage.objective, stage.optimiser)
-    key, frozen = jax.random.key(stage.seed), jax.device_put(stage.frozen)
-    per_epoch = stage.batches.plan.steps_per_epoch
-    steps = range(done * per_epoch, stage.epochs * per_epoch)
-    batches = in_order(stage.batches.load, steps, stage.workers)
-    started = time.monotonic()
-    with progress_bar(None, stage.name, "step", total=steps.stop, initial=steps.start, smoothing=0.02) as bar:
-        for epoch in range(done + 1, stage.epochs + 1):
-            tally = _Tally(stage)
-            in_flight: deque[tuple[int, Metrics]] = deque()
-            for step in range((epoch - 1) * per_epoch, epoch * per_epoch):
-                state, metrics = train_step(state, frozen, next(batches), key)
-                in_flight.append((step, metrics))
-                while len(in_flight) > (STEPS_IN_FLIGHT if step + 1 < epoch * per_epoch else 0):
-                    tally.add(*in_flight.popleft())
-                    bar.set_postfix_str(f"epoch {epoch}, loss {tally.losses[-1]:.3f}", refresh=False)
-                    bar.update()
+    def _try_largest_batch(self) -> None:
+        batches = self.stage.batches
+        arguments = (self.frozen, to_devices(batches.blank(batches.plan.buckets[-1]), self.stage.mesh), self.seed)
+        if jax.default_backend() == "cpu":
+            check_host_memory(self.train_step.lower(self.state, *arguments).compile())
+        else:
+            self.state, _ = jax.block_until_ready(self.train_step(self.state, *arguments))
 
-            line = f"{stage.name}, epoch {epoch}/{stage.epochs}: loss {np.mean(tally.losses):.3f}"
-            board.add_scalar("loss", np.mean(tally.losses), epoch * per_epoch)
-            board.add_scalar("clips_without_ctc_path", len(tally.left_out), epoch * per_epoch)
-            saving = epoch % stage.save_every == 0 or epoch == stage.epochs
-            if saving:
-                dev_wer = stage.dev_wer(state.variables) if stage.dev_wer else None
-                checkpoints.save(epoch, state, dev_wer)
-                if dev_wer is not None:
-                    line += f", {stage.dev_label} {dev_wer:.1f}"
-                    board.add_scalar(stage.dev_label.replace(" ", "_"), dev_wer, epoch * per_epoch)
-            if tally.left_out:
-                line += f"; {len(tally.left_out)} too short for a CTC path: {name_some(sorted(tally.left_out), 3)}"
-            if saving or tally.left_out:
-                log.info(f"{line} ({time.monotonic() - started:.0f} s)")
+    def finish(self, total: int) -> None:
+        stage, poll_every = self.stage, STEPS_BETWEEN_POLLS if jax.process_count() > 1 else 1
+        self._try_largest_batch()
+        steps = range(self.done, total)
+        batches = in_order(lambda step: to_devices(stage.batches.load(step), stage.mesh), steps, stage.workers)
+        bar = progress_bar(batches, stage.name, "step", total=total, initial=self.done, smoothing=0.02)
+        with deferred_signals() as signals, bar:
+            for step, batch in zip(steps, bar, strict=True):
+                self.state, metrics = self.train_step(self.state, self.frozen, batch, self.seed)
+                self.in_flight.append((step, metrics))
+                self._read_metrics(leave=STEPS_IN_FLIGHT)
+                self.done, epoch = step + 1, step // self.per_epoch + 1
+                if self.tally.losses:
+                    bar.set_postfix_str(f"epoch {epoch}, loss {self.tally.losses[-1]:.3f}", refresh=False)
+                saved = self.done % self.per_epoch == 0 and self._end_epoch(epoch)
+                if self.done % poll_every == 0 or self.done == total:
+                    self._poll(epoch, signals, saved)
+
+    def _read_metrics(self, leave: int) -> None:
+        while len(self.in_flight) > leave:
+            self.tally.add(*self.in_flight.popleft())
+
+    def _save(self, epoch: int, candidate: bool, dev_wer: float | None = None) -> None:
+        self._read_metrics(leave=0)
+        if self.scalars:
+            write_scalars(self.log_dir, self.scalars)
+        self.checkpoints.save(self.state, epoch, candidate, dev_wer)
+        self.scalars, self.saved = [], time.monotonic()
+
+    def _poll(self, epoch: int, signals: list[int], saved: bool) -> None:
+        """Saves if the timer or a signal on any host asks for it, and stops after a signal."""
+        due = time.monotonic() - self.saved > 60 * self.stage.save_minutes
+        signal, due = map(max, zip(*gather((max(signals, default=0), due)), strict=True))
+        if (signal or due) and not saved:
+            self._save(epoch, candidate=False)
+        self.checkpoints.settle(wait=bool(signal))
+        if signal:
+            log.info(f"{self.stage.name}: saved after step {self.done}.")
+            raise Stopped(signal)
+
+    def _end_epoch(self, epoch: int) -> bool:
+        """Reports the epoch, and tells whether it was scored and saved."""
+        self._read_metrics(leave=0)
+        stage, tally, self.tally = self.stage, self.tally, _Tally(self.stage)
+        loss = float(np.mean(tally.losses))
+        line = f"{stage.name}, epoch {epoch}/{stage.epochs}: loss {loss:.3f}"
+        self.scalars += [("loss", loss, self.done), ("clips_without_ctc_path", len(tally.left_out), self.done)]
+        saving = epoch % stage.save_every == 0 or epoch == stage.epochs
+        if saving:
+            dev_wer = stage.dev_wer(to_host(self.state.variables)) if stage.dev_wer else None
+            if dev_wer is not None:
+                line += f", {stage.dev_label} {dev_wer:.1f}"
+                self.scalars.append((stage.dev_label.replace(" ", "_"), dev_wer, self.done))
+            self._save(epoch, candidate=True, dev_wer=dev_wer)
+        if tally.left_out:
+            line += f"; {len(tally.left_out)} too short for a CTC path: {name_some(sorted(tally.left_out), 3)}"
+        if saving or tally.left_out:
+            log.info(f"{line} ({time.monotonic() - self.started:.0f} s)")
+        return saving

@@ -1,7 +1,6 @@
 """The forward path of both stages, and the compiled step that trains either."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,12 +10,14 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from tsr_jax.ctc.loss import recognition_loss
 from tsr_jax.data.batches import Batch
 from tsr_jax.models.backbone import Backbone, Variables
 from tsr_jax.models.layers import zero_padding
 from tsr_jax.models.upsamplers import Nearest, Sparse, Upsampler
+from tsr_jax.training.mesh import spread
 from tsr_jax.training.state import TrainState
 
 
@@ -36,7 +37,7 @@ class Objective:
     per_label: bool = False  # divide each clip's CTC loss by its number of glosses
 
     def __call__(
-        self, variables: Variables, frozen: Variables | None, batch: Batch, key: Array
+        self, variables: Variables, frozen: Variables | None, batch: Batch, key: Array, mesh: Mesh | None = None
     ) -> tuple[Array, tuple[Array, Variables]]:
         """The loss, the (clips,) mask of clips left out of it, and the trained part's new BN statistics."""
         stage_one = self.upsampler is None
@@ -45,9 +46,10 @@ class Objective:
         backbone: Any = trained if stage_one else self.backbone.bind(jax.lax.stop_gradient(frozen or {}))
         upsampler: Any = Nearest(1).bind({}) if stage_one else trained
 
-        features = backbone.extract(batch.packs, train=stage_one)
+        features = spread(backbone.extract(batch.packs, train=stage_one), mesh, by_row=False)
         dense_lengths = jnp.asarray(batch.lengths) * upsampler.factor
-        sparse = Sparse(features[batch.slots], jnp.asarray(batch.positions), jnp.asarray(batch.lengths), dense_lengths)
+        by_clip = spread(features[batch.slots], mesh, by_row=True)
+        sparse = Sparse(by_clip, jnp.asarray(batch.positions), jnp.asarray(batch.lengths), dense_lengths)
         rebuilt = upsampler(sparse, train=True)
         if batch.dense is None:
             loss, left_out = recognition_loss(
@@ -64,22 +66,25 @@ class Objective:
         return loss, (left_out, flax.core.unfreeze(dict(trained.variables.get("batch_stats", {}))))
 
 
-TrainStep = Callable[[TrainState, Variables | None, Batch, Array], tuple[TrainState, Metrics]]
-
-
-def create_train_step(objective: Objective, optimiser: optax.GradientTransformation) -> TrainStep:
+def create_train_step(objective: Objective, optimiser: optax.GradientTransformation, mesh: Mesh | None = None) -> Any:
     """Compiles once for each bucket. The state is donated: the caller must not use the old one again."""
 
-    @functools.partial(jax.jit, donate_argnums=0)
-    def train_step(state: TrainState, frozen: Variables | None, batch: Batch, key: Array) -> tuple[TrainState, Metrics]:
+    @functools.partial(jax.jit, donate_argnums=0, out_shardings=mesh and NamedSharding(mesh, PartitionSpec()))
+    def train_step(
+        state: TrainState, frozen: Variables | None, batch: Batch, seed: Array
+    ) -> tuple[TrainState, Metrics]:
+        key = jax.random.fold_in(jax.random.key(seed), state.step)
+
         def loss_of(params: Variables) -> tuple[Array, tuple[Array, Variables]]:
-            return objective({**state.variables, "params": params}, frozen, batch, jax.random.fold_in(key, state.step))
+            return objective({**state.variables, "params": params}, frozen, batch, key, mesh)
 
         params = state.variables["params"]
         (loss, (left_out, batch_stats)), gradients = jax.value_and_grad(loss_of, has_aux=True)(params)
         updates, optimiser_state = optimiser.update(gradients, state.optimiser, params)
         variables = {"params": optax.apply_updates(params, updates), "batch_stats": batch_stats}
-        finite = jnp.isfinite(loss + optax.tree.norm(gradients))
-        return TrainState(state.step + 1, variables, optimiser_state), Metrics(loss, finite, left_out)
+        updated = TrainState(state.step + 1, variables, optimiser_state)
+        # A batch that is all filler changes nothing, so the largest shape can be tried before training.
+        updated = optax.tree.where(batch.lengths.any(), updated, state)
+        return updated, Metrics(loss, jnp.isfinite(loss + optax.tree.norm(gradients)), left_out)
 
     return train_step

@@ -1,0 +1,78 @@
+"""The compiled forward path of inference: from frames to log-probabilities. It reads no file."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from tsr_jax.errors import InputError
+from tsr_jax.inference.extraction import Mark, extract_stream
+from tsr_jax.models.backbone import Backbone, Variables
+from tsr_jax.models.catalog import BASELINES, TrainedUpsampler
+from tsr_jax.models.folding import fold_batch_norm
+from tsr_jax.models.tsrnet import TSRNet
+from tsr_jax.models.upsamplers import Nearest, Sparse, Upsampler
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _upsample(upsampler: Upsampler, size: int, variables: Variables, sparse: Sparse) -> Array:
+    rebuilt: Any = upsampler.apply(variables, sparse, train=False)
+    return rebuilt[:, :size]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _read(backbone: Backbone, variables: Variables, features: Array, lengths: Array) -> tuple[Array, Array]:
+    heads: Any = backbone.apply(variables, features, lengths, train=False, method="read")
+    return jax.nn.log_softmax(heads[0].logits), heads[0].lengths
+
+
+def _padded_size(steps: int) -> int:
+    """The next of 64, 128, 192, 256, 384, 512, 768, ..., so that few shapes are compiled."""
+    unit = max(64, 2 ** (steps - 1).bit_length() // 4)
+    return -(-steps // unit) * unit
+
+
+class Network:
+    def __init__(
+        self, backbone: Backbone, variables: Variables, upsamplers: Mapping[tuple[str, int], TrainedUpsampler]
+    ):
+        self.backbone, self._upsamplers = backbone, upsamplers
+        self._variables = jax.device_put(fold_batch_norm(backbone, variables))
+        self._upsampler_variables: dict[tuple[str, int], Variables] = {}
+
+    def log_probs(self, frames: np.ndarray, factor: int) -> np.ndarray:
+        """Head 1 as (steps, classes), from every frame of a clip as (T, H, W, 3)."""
+        return self.read(self.extract(frames[::factor]), factor)
+
+    def extract(self, frames: Iterable[np.ndarray]) -> np.ndarray:
+        """The (frames, c) features of (H, W, 3) frames."""
+        return next(self.extract_stream(itertools.chain(frames, [None])))[1]
+
+    def extract_stream(self, stream: Iterable[np.ndarray | Mark]) -> Iterator[tuple[Mark, np.ndarray]]:
+        return extract_stream(self.backbone, self._variables, stream)
+
+    def read(self, features: np.ndarray, factor: int, method: str = "tsrnet") -> np.ndarray:
+        """Head 1's (steps, classes) log-probabilities, from the (kept, c) features of frames 0, factor, ..."""
+        size = _padded_size(len(features) * factor)
+        kept = -(-size // factor)
+        lengths = np.array([len(features)], np.int32)
+        padded: Any = np.pad(features, ((0, kept - len(features)), (0, 0)))[None]
+        sparse = Sparse(*jax.device_put((padded, np.arange(kept)[None] * factor, lengths, lengths * factor)))
+        upsampler, variables = self._upsampler(method, factor)
+        rebuilt = _upsample(upsampler, size, variables, sparse)
+        log_probs, steps = jax.device_get(_read(self.backbone, self._variables, rebuilt, sparse.dense_lengths))
+        if not np.isfinite(log_probs[0, : steps[0]]).all():
+            raise InputError("The model's output is not finite: its weights are damaged, or its training diverged")
+        return log_probs[0, : steps[0]]
+
+    def _upsampler(self, method: str, factor: int) -> tuple[Upsampler, Variables]:
+        if factor == 1 or method in BASELINES:
+            return BASELINES.get(method, Nearest)(factor), {}
+        block, variables = self._upsamplers[method, factor]
+        if (method, factor) not in self._upsampler_variables:
+            self._upsampler_variables[method, factor] = jax.device_put(variables)
+        return TSRNet(factor, block), self._upsampler_variables[method, factor]

@@ -1,0 +1,94 @@
+"""Calibrating an int8 extractor on the user's clips, and measuring what it changes."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from tsr_jax.ctc.decode import decode
+from tsr_jax.data.clips import Source
+from tsr_jax.data.parallel import in_order
+from tsr_jax.data.readers import RELEASES, read_corpus
+from tsr_jax.data.video import read_frames
+from tsr_jax.errors import InputError, raise_faults
+from tsr_jax.inference.extraction import as_chunk, chunk_size
+from tsr_jax.inference.folder import Model
+from tsr_jax.inference.recognizer import Recognizer
+from tsr_jax.models.int8 import observe, quantise
+from tsr_jax.progress import progress_bar
+from tsr_jax.scoring.alignment import align
+
+# Ranges settle long before these.
+MAX_CLIPS, MAX_FRAMES, CALIBRATION_FRAMES = 64, 600, 512
+
+
+class Report(NamedTuple):
+    mean_cosine: float
+    lowest_cosine: float
+    relative_error: float
+    changed: int  # edits between the two models' glosses
+    glosses: int
+
+
+def calibration_sources(inputs: Sequence[Path], reader: str | None, fps: float) -> list[Source]:
+    """An even choice among the clips named, and the training clips of the corpora named."""
+    if reader and reader not in RELEASES:
+        raise InputError(f"--reader={reader}: choose from {', '.join(RELEASES)}")
+    sources = []
+    for path in inputs:
+        if reader or path.suffix.lower() in (".csv", ".tsv") or (path / "manifest.csv").is_file():
+            corpus = read_corpus(reader or "manifest", str(path), Path(), fps)
+            raise_faults("The corpus", corpus.faults)
+            sources += [clip.source for clip in corpus.clips if clip.split in ("", "train")]
+        else:
+            sources.append(Source(path, fps))
+    if not sources:
+        raise InputError(f"{inputs[0]}: has no training clip to calibrate on")
+    return sources[:: -(-len(sources) // MAX_CLIPS)]
+
+
+def _clips(model: Model, sources: Sequence[Source], description: str) -> Iterator[list[np.ndarray]]:
+    """The (size, size, 3) frames of each source that the model's extractor would see."""
+
+    def read(source: Source) -> list[np.ndarray]:
+        frames = itertools.islice(read_frames(source, model.preprocessing), 0, MAX_FRAMES, model.factor)
+        return [model.preprocessing.crop(frame()) for frame in frames]
+
+    return iter(progress_bar(in_order(read, sources, workers=0), description, "clip", total=len(sources)))
+
+
+def quantize_model(original: Recognizer, sources: Sequence[Source]) -> Model:
+    model = original.model
+    if "int8" in model.variables:
+        raise InputError("This model is quantised already")
+    variables, seen = jax.device_put(model.variables), []
+    for clip in _clips(model, sources, "Calibrating"):
+        sample, size = clip[:: -(-len(clip) * len(sources) // CALIBRATION_FRAMES)], chunk_size(clip[0])
+        for start in range(0, len(sample), size):
+            chunk = as_chunk(sample[start : start + size])
+            seen.append(jax.device_get(observe(original.network.backbone, variables, chunk)))
+    if not seen[0]:
+        raise InputError(f"{model.architecture.extractor} has no Conv2d or Dense of tsr_jax.models.layers to quantise")
+    return replace(model, variables=quantise(model.variables, seen))
+
+
+def compare(original: Recognizer, quantised: Recognizer, sources: Sequence[Source]) -> Report:
+    model, networks = original.model, (original.network, quantised.network)
+    products, changed, glosses = [], 0, 0
+    for clip in _clips(model, sources, "Comparing"):
+        exact, rough = (network.extract(clip) for network in networks)
+        products.append([(a * b).sum(axis=1) for a, b in ((exact, exact), (exact, rough), (rough, rough))])
+        before, after = (
+            [model.vocabulary[label - 1] for label in decode(network.read(features, model.factor), model.beam_width)]
+            for network, features in zip(networks, (exact, rough), strict=True)
+        )
+        changed += sum(edit.kind != "correct" for edit in align(before, after))
+        glosses += len(before)
+    square, mixed, rough_square = np.concatenate(products, axis=1, dtype=np.float64) + 1e-12
+    cosines = mixed / np.sqrt(square * rough_square)
+    error = np.sqrt(max((square - 2 * mixed + rough_square).sum(), 0) / square.sum())
+    return Report(cosines.mean(), cosines.min(), error, changed, glosses)

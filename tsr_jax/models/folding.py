@@ -1,0 +1,27 @@
+"""Folding a frozen extractor's batch normalisation into the layers before it."""
+
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from tsr_jax.models.backbone import Backbone, Variables
+from tsr_jax.models.layers import NORM_EPSILON
+from tsr_jax.models.resnet import ResNet
+
+
+def fold_batch_norm(backbone: Backbone, variables: Variables) -> Variables:
+    """Variables that give the same features with `train=False`, by a convolution and a bias for each layer.
+
+    That is the form which GPU libraries run as one kernel. Extractors other than ResNets are left as they are.
+    """
+    if not isinstance(backbone.extractor, ResNet):
+        return variables
+    flat = flatten_dict(variables)
+    for module in [path[1:-1] for path in flat if path[:2] == ("batch_stats", "extractor") and path[-1] == "var"]:
+        conv = (*module[:-1], module[-1].replace("bn", "conv"))
+        scale, bias = (flat.pop(("params", *module, leaf)) for leaf in ("scale", "bias"))
+        mean, var = (flat.pop(("batch_stats", *module, leaf)) for leaf in ("mean", "var"))
+        gain = scale / (var + NORM_EPSILON) ** 0.5
+        flat["folded", *module, "bias"] = bias - mean * gain
+        integer = [("int8", *conv, "scale"), ("int8", *conv, "offset")]
+        for path in integer if "int8" in variables else [("params", *conv, "kernel")]:
+            flat[path] = flat[path] * gain
+    return {"batch_stats": {}, **unflatten_dict(flat)}

@@ -1,0 +1,23 @@
+"""TensorBoard logs that are written whole, so that they work in a bucket and survive a kill."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from tensorboardX import SummaryWriter
+
+from tsr_jax.files import write_atomically
+from tsr_jax.hosts import on_leader
+
+Scalar = tuple[str, float, int]  # name, value, step
+
+
+@on_leader
+def write_scalars(folder: Path, scalars: Sequence[Scalar]) -> None:
+    """One event file, named by its last step, so that steps which are run again replace their own."""
+    with tempfile.TemporaryDirectory() as scratch:
+        with SummaryWriter(scratch) as writer:
+            for scalar in scalars:
+                writer.add_scalar(*scalar)
+        (file,) = Path(scratch).iterdir()
+        write_atomically(folder / f"events.out.tfevents.{scalars[-1][2]:010}", file.read_bytes())
