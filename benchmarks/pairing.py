@@ -1,100 +1,114 @@
-"""Our VAC and the PyTorch peer with the same weights, and one training step of each."""
-
-import copy
-from collections.abc import Callable, Sequence
+"""Our networks and the peer's with the same weights, and our side of inference and training."""
 
 import jax
 import numpy as np
 import torch
 
-from benchmarks import peer
-from tsr_jax.data.batches import Batch, pad_rows
+from benchmarks.peer.running import LEARNING_RATE, WEIGHT_DECAY, Spec
+from tsr_jax.data.batches import Batch, Batches
+from tsr_jax.data.plan import Augmentation, BatchPlan
+from tsr_jax.inference.network import Network
 from tsr_jax.inference.torch_names import TSRNET_RULES, Rules, backbone_rules, from_torch
-from tsr_jax.models.backbone import Pack, Variables, backbone_shapes, init_upsampler
-from tsr_jax.models.catalog import Architecture, create_backbone
+from tsr_jax.models.backbone import Variables, backbone_shapes, init_upsampler
+from tsr_jax.models.catalog import Architecture, TrainedUpsampler, create_backbone
+from tsr_jax.models.folding import fold_batch_norm
+from tsr_jax.models.int8 import observe, quantise
 from tsr_jax.models.tsrnet import TSRNet
+from tsr_jax.runtime import compute_dtype
 from tsr_jax.training.state import create_optimiser, create_state
 from tsr_jax.training.steps import Objective, create_train_step
 
-# Adam turns rounding errors into whole steps. At the paper's rate, ten times this, PyTorch in float32 drifts 0.2%
-# from PyTorch in float64 within five steps.
-LEARNING_RATE, WEIGHT_DECAY = 1e-5, 1e-4
-Step = Callable[[Sequence[np.ndarray], Sequence[Sequence[int]]], float]  # clips and labels to the loss
-
-
-def _convert(module: torch.nn.Module, like: Variables, rules: Rules) -> Variables:
-    return from_torch(
-        {key: value.cpu().numpy().copy() for key, value in module.state_dict().items()}, like, rules, "peer"
+PAPER = Augmentation(flip=0.5, stretch=0.2, min_frames=32, max_frames=230, multiple=4)
+SMALL_RULES: Rules = [
+    (f"extractor/{ours}", f"conv2d.{theirs}")
+    for ours, theirs in zip(
+        ("patch", "patch_bn", "conv", "conv_bn", "dense", "dense_bn"),
+        ("conv1", "bn1", "conv2", "bn2", "dense", "bn3"),
+        strict=True,
     )
+]
+
+
+def pictures(count: int, side: int, seed: int = 0) -> np.ndarray:
+    """(count, side, side, 3) frames of coloured blocks, each with a contrast of its own."""
+    rng = np.random.default_rng(seed)
+    blocks = rng.random((count, 8, 8, 3)) ** rng.uniform(0.3, 3, (count, 1, 1, 3))
+    return (blocks * 255).astype(np.uint8).repeat(side // 8, axis=1).repeat(side // 8, axis=2)
+
+
+def phoenix_lengths() -> np.ndarray:
+    """5672 clip lengths with the mean (141), spread (43) and bounds of PHOENIX-2014's training split."""
+    return np.random.default_rng(0).normal(141, 43, 5672).clip(16, 299).astype(int)
 
 
 class Pair:
-    """Dropout is off on both sides, and stage two keeps frames 0, n, 2n, ..., so that nothing is random."""
+    """Dropout is off on both sides, and stage two keeps frames 0, n, 2n, ..."""
 
-    def __init__(self, classes: int, width: int, factor: int):
+    def __init__(self, spec: Spec):
         torch.manual_seed(0)
-        self.factor, self.architecture = factor, Architecture("vac", "resnet18", width)
-        self.vac, self.tsrnet = peer.VAC(classes, width, dropout=0), peer.TSRNet(factor)
-        self.backbone = create_backbone(self.architecture, classes, {})
+        self.spec, self.architecture = spec, Architecture(*spec[:3])
+        self.base, self.tsrnet = spec.create()
+        self.backbone = create_backbone(self.architecture, spec.classes, {}, dtype=compute_dtype("auto"))
+
+    def settle(self) -> "Pair":
+        """Gives BN the statistics of some frames. With its initial ones, the outputs hardly depend on the input."""
+        for module in [*self.base.modules(), *self.tsrnet.modules()]:
+            module.momentum = 1.0
+        with torch.no_grad():
+            features = self.base.project(self.base.conv2d(torch.from_numpy(pictures(24, self.spec.side))))
+            self.base.read(self.tsrnet([features]))
+        for module in [*self.base.eval().modules(), *self.tsrnet.eval().modules()]:
+            module.momentum = 0.1
+        return self
 
     def variables(self, module: torch.nn.Module) -> Variables:
-        """The weights of the peer's VAC or TSRNet, in our layout."""
-        if isinstance(module, peer.VAC):
-            return _convert(module, backbone_shapes(self.backbone, 32), backbone_rules("vac"))
-        like = jax.eval_shape(lambda: init_upsampler(TSRNet(self.factor), 512, jax.random.key(0)))
-        return _convert(module, like, TSRNET_RULES)
+        """The weights of the peer's base model or TSRNet, in our layout."""
+        state = {key: value.cpu().numpy().copy() for key, value in module.state_dict().items()}
+        if not hasattr(module, "conv2d"):
+            like = jax.eval_shape(lambda: init_upsampler(TSRNet(1), self.base.features, jax.random.key(0)))
+            return from_torch(state, like, TSRNET_RULES, "peer")
+        rules = backbone_rules(self.spec.base)
+        if self.spec.extractor == "small":
+            rules = SMALL_RULES + rules
+            state["conv2d.conv1.weight"] = np.moveaxis(state["conv2d.conv1.weight"], 1, -1).reshape(16, -1)
+        return from_torch(state, backbone_shapes(self.backbone, self.spec.side), rules, "peer")
+
+    def upsamplers(self) -> dict[tuple[str, int], TrainedUpsampler]:
+        return {("tsrnet", self.spec.factor): TrainedUpsampler("depthwise", self.variables(self.tsrnet))}
+
+    def quantised(self) -> Variables:
+        variables = self.variables(self.base)
+        return quantise(variables, [jax.device_get(observe(self.backbone, variables, pictures(24, self.spec.side)))])
+
+    def network(self, int8: bool = False) -> Network:
+        return Network(self.backbone, self.quantised() if int8 else self.variables(self.base), self.upsamplers())
+
+    def batches(self, stage: int, lengths: np.ndarray, batch_size: int, augmentation: Augmentation = PAPER) -> Batches:
+        """Batches of the clips `pictures(length, side, clip)`, with a gloss for every 12 frames."""
+        side, factor = self.spec.side, (1, self.spec.factor)[stage - 1]
+        return Batches(
+            lambda clip, frames: pictures(lengths[clip.clip], side, clip.clip)[frames],
+            side,
+            [[1 + n % (self.spec.classes - 1) for n in range(length // 12)] for length in lengths],
+            BatchPlan(
+                lengths, seed=(0,), batch_size=batch_size, augmentation=augmentation, margin=0, shapes=12, factor=factor
+            ),
+            self.base.gradient_share if stage == 1 else 1.0,
+        )
 
 
 class OurTrainer:
-    def __init__(self, pair: Pair, stage: int, filler: float = 0.0):
-        """`filler` is the share of filler frames added to each batch, as a bucket would."""
-        self.factor, self.filler = (1, pair.factor)[stage - 1], filler
-        variables = pair.variables((pair.vac, pair.tsrnet)[stage - 1])
+    def __init__(self, pair: Pair, stage: int):
+        variables = pair.variables((pair.base, pair.tsrnet)[stage - 1])
         optimiser = create_optimiser(LEARNING_RATE, WEIGHT_DECAY, (), 1.0)
-        self.state = jax.device_put(create_state(optimiser, variables))
-        self.frozen = jax.device_put(pair.variables(pair.vac)) if stage == 2 else None
-        objective = Objective(pair.backbone, TSRNet(self.factor) if stage == 2 else None, distillation=25)
-        self._step = create_train_step(objective, optimiser)
+        self.state = jax.jit(lambda variables: create_state(optimiser, variables))(variables)
+        self.frozen = jax.device_put(fold_batch_norm(pair.backbone, pair.variables(pair.base))) if stage == 2 else None
+        upsampler, is_vac = TSRNet(pair.spec.factor) if stage == 2 else None, pair.spec.base == "vac"
+        self.step = create_train_step(Objective(pair.backbone, upsampler, 25 * is_vac, not is_vac), optimiser)
 
-    def __call__(self, clips: Sequence[np.ndarray], labels: Sequence[Sequence[int]]) -> float:
-        kept = [clip[:: self.factor] for clip in clips]
-        counts = [len(frames) for frames in kept]
-        total, longest = (round(size * (1 + self.filler)) for size in (sum(counts), max(counts)))
-        frames = np.concatenate([*kept, np.zeros((total - sum(counts), *kept[0].shape[1:]), np.uint8)])
-        slots, lengths = pad_rows(np.split(np.arange(sum(counts)), np.cumsum(counts)[:-1]), longest)
-        positions, _ = pad_rows([np.arange(count) * self.factor for count in counts], longest)
-        packs = (Pack(frames, np.arange(total) < sum(counts)),)
-        batch = Batch(packs, slots, positions, lengths, *pad_rows(labels, max(map(len, labels))))
-        self.state, metrics = self._step(self.state, self.frozen, batch, jax.random.key(0))
-        return float(jax.block_until_ready((self.state, metrics))[1].loss)
+    def start(self, batch: Batch) -> jax.Array:
+        self.state, metrics = self.step(self.state, self.frozen, batch, 0)
+        return metrics.loss
 
-
-class PeerTrainer:
-    def __init__(self, pair: Pair, stage: int, tuned: bool = False):
-        """Plain, stage two extracts every frame, as its authors do. Tuned, it samples first, with BN folded."""
-        self.stage, self.tuned = stage, tuned
-        self.vac, self.tsrnet = copy.deepcopy(pair.vac).train(stage == 1), copy.deepcopy(pair.tsrnet).train()
-        if tuned:
-            self.vac.conv2d = self.vac.conv2d.tuned(fold=stage == 2)
-        self.vac.requires_grad_(stage == 1)
-        self.trained = (self.vac, self.tsrnet)[stage - 1]
-        self.optimiser = torch.optim.Adam(
-            self.trained.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=tuned
-        )
-
-    def __call__(self, clips: Sequence[np.ndarray], labels: Sequence[Sequence[int]]) -> float:
-        if self.stage == 1:
-            features = list(self.vac.conv2d(torch.from_numpy(np.concatenate(clips))).split([*map(len, clips)]))
-        else:
-            features = self.tsrnet([extract_kept(self.vac, clip, self.tsrnet.factor, self.tuned) for clip in clips])
-        loss = self.vac.loss(features, labels)
-        self.optimiser.zero_grad()
-        loss.backward()
-        self.optimiser.step()
-        return loss.item()
-
-
-def extract_kept(vac: peer.VAC, clip: np.ndarray, factor: int, tuned: bool) -> torch.Tensor:
-    """The (kept, 512) features of a (time, H, W, 3) clip. Tuned, it runs in chunks that fit the CPU's cache."""
-    frames = torch.from_numpy(clip)
-    return torch.cat([*map(vac.conv2d, frames[::factor].split(4))]) if tuned else vac.conv2d(frames)[::factor]
+    def __call__(self, batch: Batch) -> float:
+        return float(jax.block_until_ready((self.start(batch), self.state))[0])

@@ -1,90 +1,125 @@
-"""Times VAC's inference and both training steps beside the PyTorch peer, on the CPU, in float32.
+"""Times tsr_jax beside the PyTorch peer, on the GPU if there is one, with seeded weights and no corpus or network.
 
-python -m benchmarks.speed
+python -m benchmarks.speed            prints the tables
+python -m benchmarks.speed --write    also puts them into docs/speed.md
 """
 
 import argparse
-import copy
+import functools
+import gc
 import os
-import statistics
+import re
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+# JAX would otherwise take the GPU's memory from PyTorch.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
 import numpy as np
 import torch
 
-from benchmarks.pairing import OurTrainer, Pair, PeerTrainer, extract_kept
-from tsr_jax.data.preprocess import Preprocessing
-from tsr_jax.inference.folder import Model, TrainedUpsampler
-from tsr_jax.inference.recognizer import Recognizer
+from benchmarks import models
+from benchmarks.pairing import Pair, phoenix_lengths
+from benchmarks.peer.running import Spec
+from benchmarks.race import Row
+from tsr_jax.data.plan import Augmentation
+from tsr_jax.runtime import enable_compilation_cache
 
-CLASSES, WIDTH, FACTOR = 1296, 1024, 3
-# The batch plan adds 5.3% over a PHOENIX epoch.
-FILLER = 0.06
-Contenders = list[Callable[[], object]]  # ours, plain, tuned
-
-
-def inference(pair: Pair, clip: np.ndarray) -> Contenders:
-    upsamplers = {("tsrnet", FACTOR): TrainedUpsampler("depthwise", pair.variables(pair.tsrnet))}
-    preprocessing = Preprocessing(clip.shape[1], 0, "squash", "bilinear", 25)
-    glosses = tuple(map(str, range(1, CLASSES)))
-    model = Model(pair.architecture, glosses, preprocessing, pair.variables(pair.vac), upsamplers, FACTOR)
-    recognizer = Recognizer(model, {}, "float32")
-    plain, tuned, tsrnet = (copy.deepcopy(module).eval() for module in (pair.vac, pair.vac, pair.tsrnet))
-    tuned.conv2d = tuned.conv2d.tuned(fold=True)
-
-    @torch.inference_mode()
-    def run(vac: torch.nn.Module) -> np.ndarray:
-        features = extract_kept(vac, clip[::FACTOR], 1, vac is tuned)
-        return vac.read(tsrnet([features]))[0][:, 0].log_softmax(-1).numpy()
-
-    return [lambda: recognizer.log_probs(clip), lambda: run(plain), lambda: run(tuned)]
+PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
+HEADERS = (("Work", "tsr_jax", "Plain", "Tuned", "ONNX Runtime", "Tuned as"), ("Measure", "Figure"))
+GPU_MINUTES = 8
 
 
-def training(pair: Pair, stage: int, clips: list[np.ndarray]) -> Contenders:
-    labels = [list(range(1, 1 + len(clip) // 12)) for clip in clips]
-    trainers = [OurTrainer(pair, stage, FILLER), PeerTrainer(pair, stage), PeerTrainer(pair, stage, tuned=True)]
-    return [lambda trainer=trainer: trainer(clips, labels) for trainer in trainers]
+def list_tasks(small: bool, folder: Path) -> dict[str, Callable[[], Iterator[Row]]]:
+    """The most wanted first."""
+    width, classes, side = (64, 40, 32) if small else (1024, 1296, 224)
+    specs = {"vac": ("resnet18", width, classes, side), "mstnet": ("resnet34", width, classes, side)}
+    lengths = (200,) if small else (200, 40, 2000)
+
+    @functools.cache
+    def pair(base: str) -> Pair:
+        return Pair(Spec(base, *specs[base])).settle()
+
+    def step(base: str, stage: int) -> Iterator[Row]:
+        return models.training(pair(base), stage, pair(base).batches(stage, phoenix_lengths(), 2))
+
+    def boston() -> Iterator[Row]:
+        small = Pair(Spec("vac", "small", 128, 104, 48)).settle()
+        batches = small.batches(1, np.arange(40, 120), 4, Augmentation(0, 0.35, 1, 0, 1))
+        return models.training(small, 1, batches, "BOSTON-sized VAC")
+
+    tasks: dict[str, Callable[[], Iterator[Row]]] = {}
+    for base in specs:
+        tasks[f"{base}-inference"] = lambda base=base: models.inference(pair(base), lengths)
+        tasks |= {f"{base}-stage{stage}": functools.partial(step, base, stage) for stage in (2, 1)}
+    tasks["boston-stage1"] = boston
+    if not all(map(find_spec, ("av", "cv2", "tensorflow_datasets"))):
+        print("Only the model rows run, as tsr_jax's other dependencies are not installed.")
+        return tasks
+
+    from benchmarks import pipeline
+
+    steps = 300 if not models.ON_CPU else 10 if small else 3
+    tasks = {"epoch": lambda: pipeline.epoch(pair("vac"), steps, folder / "epoch"), **tasks}
+    tasks |= {"beam": lambda: pipeline.beam(pair("vac")), "memory": lambda: pipeline.memory(pair("mstnet"))}
+    return tasks | {
+        f"{base}-command": lambda base=base: pipeline.commands(pair(base), lengths, folder) for base in specs
+    }
 
 
-def race(work: str, contenders: Contenders, repeats: int, tolerance: float) -> None:
-    """Warms up, checks that the outputs agree, and prints the median of runs taken in turn."""
-    ours, *others = (run() for run in contenders)
-    for other in others:
-        np.testing.assert_allclose(ours, other, rtol=tolerance)
-    seconds: list[list[float]] = [[] for _ in contenders]
-    for _ in range(repeats):
-        for run, times in zip(contenders, seconds, strict=True):
-            started = time.perf_counter()
-            run()
-            times.append(time.perf_counter() - started)
-    mine, plain, tuned = map(statistics.median, seconds)
-    print(
-        f"| {work} | {mine:.2f} s | {plain:.2f} s | {tuned:.2f} s | {plain / mine:.2f}x | {tuned / mine:.2f}x |",
-        flush=True,
+def describe_machine() -> str:
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    hardware = (
+        f"{os.cpu_count()} cores of {cpu[1] if cpu else 'a CPU'}" if models.ON_CPU else torch.cuda.get_device_name()
     )
+    return f"{hardware}, JAX {jax.__version__}, PyTorch {torch.__version__.partition('+')[0]}"
+
+
+def write_page(machine: str, rows: list[Row]) -> None:
+    """Puts the rows under the machine's heading, in the place of any for the same work."""
+    page, heading = PAGE.read_text(), f"### {machine}\n"
+    section = re.search(rf"{re.escape(heading)}.*?(?=^##)", page, re.DOTALL | re.MULTILINE)
+    before = [
+        tuple(map(str.strip, line[1:-1].split("|"))) for line in re.findall(r"\| .*\|", section[0] if section else "")
+    ]
+    merged = {row[0]: row for row in before + rows if row not in HEADERS}
+    text = heading + "\n"
+    for header in HEADERS:
+        if body := [row for row in merged.values() if len(row) == len(header)]:
+            lines = [f"| {' | '.join(row)} |" for row in (header, *body)]
+            text += "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]]) + "\n\n"
+    PAGE.write_text(page.replace(section[0], text) if section else page.replace("## Method", text + "## Method"))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=224, help="the side of a frame")
-    parser.add_argument("--batch", type=int, nargs="+", default=[60, 48], help="the lengths of a training batch")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("only", nargs="*", help="run the tasks whose names hold one of these, such as vac-inference")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--write", action="store_true")
+    mode.add_argument("--small", action="store_true", help="tiny networks, to check that everything runs")
     flags = parser.parse_args()
-    jax.config.update("jax_platforms", "cpu")
-    rng, pair = np.random.default_rng(0), Pair(CLASSES, WIDTH, FACTOR)
-
-    def clip(length: int) -> np.ndarray:
-        return rng.integers(256, size=(length, flags.size, flags.size, 3), dtype=np.uint8)
-
-    print(f"JAX {jax.__version__}, PyTorch {torch.__version__}, {os.cpu_count()} cores, {flags.size} px\n")
-    print("| Work | tsr_jax | Plain PyTorch | Tuned PyTorch | Against plain | Against tuned |\n" + "|---" * 6 + "|")
-    race(f"Inference, 200 frames, factor {FACTOR}", inference(pair, clip(200)), 3 * flags.repeats, 1e-4)
-    clips, batch = [*map(clip, flags.batch)], " + ".join(map(str, flags.batch))
-    # The peer lets a batch's padding into BN, so its loss is only close. tests/test_peer.py compares at batch 1.
-    race(f"Stage-one step, {batch} frames", training(pair, 1, clips), flags.repeats, 0.05)
-    race(f"Stage-two step, {batch} frames, factor {FACTOR}", training(pair, 2, clips), flags.repeats, 0.05)
+    if (jax.default_backend() == "cpu") != models.ON_CPU:
+        parser.error("only one of JAX and PyTorch sees a GPU. Install both for it, or set CUDA_VISIBLE_DEVICES=")
+    enable_compilation_cache()
+    torch.backends.cudnn.benchmark = True
+    machine, started = describe_machine(), time.monotonic()
+    print(machine)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, task in list_tasks(flags.small, Path(folder)).items():
+            if flags.only and not any(part in name for part in flags.only):
+                continue
+            if not (models.ON_CPU or flags.only) and time.monotonic() - started > 60 * (GPU_MINUTES - 1.5):
+                print(f"{name}: left out, to end within {GPU_MINUTES} minutes. Name it to run it")
+                continue
+            for row in task():
+                print(" | ".join(row), flush=True)
+                if flags.write:
+                    write_page(machine, [row])
+            gc.collect()
 
 
 if __name__ == "__main__":

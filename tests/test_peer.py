@@ -1,26 +1,42 @@
 """Training against an independent implementation in PyTorch."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
 
 from tests.parity import weights
+from tsr_jax.data.plan import Augmentation, Bucket
 
 pytest.importorskip("torch", reason="needs the torch extra")
 
-from benchmarks.pairing import OurTrainer, Pair, PeerTrainer
+from benchmarks.pairing import OurTrainer, Pair, pictures
+from benchmarks.peer.running import Spec, Trainer, log_probs
+
+
+@pytest.mark.parametrize("spec", [Spec("mstnet", "resnet34", 64, 12, 64), Spec("vac", "small", 16, 12, 16)])
+def test_inference_agrees_with_pytorch(spec, exact):
+    pair, clip = Pair(spec).settle(), pictures(50, spec.side, seed=1)
+    expected = log_probs(pair.base, pair.tsrnet, pair.base.conv2d, clip[::3], bfloat16=False)
+    assert expected.std(axis=0).mean() > 0.02
+    np.testing.assert_allclose(pair.network().log_probs(clip, 3), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("stage", [1, 2])
 def test_five_steps_agree_with_pytorch(stage, exact):
-    pair = Pair(classes=12, width=64, factor=3)
-    ours, theirs = OurTrainer(pair, stage, filler=0.2), PeerTrainer(pair, stage)
-    theirs.vac.double(), theirs.tsrnet.double()
+    pair = Pair(Spec("vac", "resnet18", 64, 12, 64))
+    ours, theirs = OurTrainer(pair, stage), Trainer(pair.base, pair.tsrnet, stage)
+    theirs.base.double(), theirs.tsrnet.double()
     start = flatten_dict(pair.variables(theirs.trained))
+    batches = pair.batches(stage, np.full(5, 26), 1, Augmentation(0, 0, 1, 0, 1))
+    labels = [[1 + clip, 7, 7, 2] for clip in range(5)]
+    batches = replace(batches, read=lambda plan, frames: weights.frames(26, 64, plan.clip)[frames], labels=labels)
     for step in range(5):
-        clips, labels = [weights.frames(26, 64, step)], [[1 + step, 7, 7, 2]]
-        assert ours(clips, labels) == pytest.approx(theirs(clips, labels), rel=2e-4)
+        (plan,) = batches.plan.clips(step)
+        loss = theirs(*theirs.collate([batches.read(plan, plan.frames)]), [labels[plan.clip]])
+        assert ours(batches.pack([plan], Bucket(31, 31), step)) == pytest.approx(loss, rel=2e-4)
 
     actual, expected = flatten_dict(jax.device_get(ours.state.variables)), flatten_dict(pair.variables(theirs.trained))
     assert actual.keys() == expected.keys()

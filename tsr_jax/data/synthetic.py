@@ -6,7 +6,8 @@ apart, and skipping frames loses something. It is not a sign language, and its s
 
 import csv
 import io
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -92,13 +93,14 @@ def _draw(track: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
     return frames
 
 
-def encode_video(frames: np.ndarray, fps: int) -> bytes:
-    """An MP4 file of (time, H, W, 3) uint8 RGB frames."""
-    file = io.BytesIO()
+def encode_video(frames: Iterable[np.ndarray], fps: int) -> bytes:
+    """An MP4 file of (H, W, 3) uint8 RGB frames."""
+    file, rest = io.BytesIO(), iter(frames)
+    first = next(rest)
     with av.open(file, "w", format="mp4") as video:
         options = {"crf": "18", "preset": "veryfast", "threads": "1"}
-        stream = video.add_stream("libx264", fps, options, width=frames.shape[2], height=frames.shape[1])
-        for frame in frames:
+        stream = video.add_stream("libx264", fps, options, width=first.shape[1], height=first.shape[0])
+        for frame in itertools.chain([first], rest):
             video.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         video.mux(stream.encode())
     return file.getvalue()

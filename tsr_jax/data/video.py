@@ -71,7 +71,7 @@ def _folder_frames(source: Source, preprocessing: Preprocessing) -> Timed:
 def _video_frames(source: Source, preprocessing: Preprocessing) -> Timed:
     with _open(source.path) as (container, stream):
         period, aspect = 1 / _nominal_rate(stream), float(stream.sample_aspect_ratio or 1)
-        reformatter, stream.thread_type = VideoReformatter(), "AUTO"
+        reformatter, stream.codec_context.thread_type = VideoReformatter(), "AUTO"
 
         def square(frame: av.VideoFrame) -> np.ndarray:
             turns = round(frame.rotation / 90)

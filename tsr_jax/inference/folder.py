@@ -29,6 +29,7 @@ class Model:
     factor: int = 1
     beam_width: int = 10
     trained_on: frozenset[str] = frozenset()  # fingerprints of videos, which may then never count as dev or test
+    sentence_frames: int = 300  # the longest training clip; by default PHOENIX's
 
     @property
     def classes(self) -> int:
@@ -56,6 +57,7 @@ def describe(model: Model) -> dict[str, Any]:
         "architecture": asdict(model.architecture),
         "preprocessing": asdict(model.preprocessing),
         "beam_width": model.beam_width,
+        "sentence_frames": model.sentence_frames,
         "vocabulary": list(model.vocabulary),
         "trained_on": sorted(model.trained_on),
     }
@@ -65,7 +67,8 @@ def read_description(record: dict[str, Any]) -> Model:
     """The model that `describe` recorded, without weights."""
     architecture, preprocessing = Architecture(**record["architecture"]), Preprocessing(**record["preprocessing"])
     vocabulary, trained_on = tuple(record["vocabulary"]), frozenset(record["trained_on"])
-    return Model(architecture, vocabulary, preprocessing, {}, beam_width=record["beam_width"], trained_on=trained_on)
+    numbers = {name: record[name] for name in ("beam_width", "sentence_frames")}
+    return Model(architecture, vocabulary, preprocessing, {}, trained_on=trained_on, **numbers)
 
 
 def save_model(model: Model, folder: Path) -> None:
