@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import torch
 
+from benchmarks.peer.extractors import BasicBlock
 from benchmarks.peer.running import LEARNING_RATE, WEIGHT_DECAY, Spec
 from tsr_jax.data.batches import Batch, Batches
 from tsr_jax.data.plan import Augmentation, BatchPlan
@@ -54,6 +55,9 @@ class Pair:
         """Gives BN the statistics of some frames. With its initial ones, the outputs hardly depend on the input."""
         for module in [*self.base.modules(), *self.tsrnet.modules()]:
             module.momentum = 1.0
+            if isinstance(module, BasicBlock):
+                # As in a trained ResNet. At full strength, the random blocks would magnify rounding at each step.
+                torch.nn.init.constant_(module.bn2.weight, 0.2)
         with torch.no_grad():
             features = self.base.project(self.base.conv2d(torch.from_numpy(pictures(24, self.spec.side))))
             self.base.read(self.tsrnet([features]))

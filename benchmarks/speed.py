@@ -106,6 +106,8 @@ def main() -> None:
         parser.error("only one of JAX and PyTorch sees a GPU. Install both for it, or set CUDA_VISIBLE_DEVICES=")
     enable_compilation_cache()
     torch.backends.cudnn.benchmark = True
+    # Past its limit, PyTorch would quietly run the compiled peer eagerly.
+    torch._dynamo.config.recompile_limit = 64
     machine, started = describe_machine(), time.monotonic()
     print(machine)
     with tempfile.TemporaryDirectory() as folder:

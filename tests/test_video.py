@@ -1,6 +1,7 @@
 from fractions import Fraction
 
 import av
+import cv2
 import numpy as np
 import pytest
 
@@ -8,7 +9,7 @@ from tests.corpora import write_frames
 from tsr_jax import InputError
 from tsr_jax.data.clips import Source
 from tsr_jax.data.preprocess import Preprocessing
-from tsr_jax.data.video import probe, read_frames
+from tsr_jax.data.video import probe, read_frames, read_stretches
 
 AT_30 = Preprocessing(size=16, margin=0, fit="pad", interpolation="area", fps=30)
 
@@ -46,7 +47,27 @@ def indices(path, **source):
 def test_frames_are_picked_by_time(tmp_path, suffix, fps, expected):
     path = write_video(tmp_path / f"a.{suffix}", ramp(24), fps, codec="libvpx-vp9" if suffix == "webm" else "libx264")
     assert indices(path) == list(expected)
-    assert probe(Source(path)) == pytest.approx((fps, 24 / fps), abs=0.1)
+    assert probe(Source(path)) == pytest.approx((fps, 24 / fps, 32, 32), abs=0.1)
+
+
+@pytest.mark.parametrize(("codec", "pixels"), [("libx264", "gray"), ("libx264", "yuv420p10le"), ("ffv1", "yuva420p")])
+def test_grey_10_bit_and_alpha_videos(tmp_path, codec, pixels):
+    assert indices(write_video(tmp_path / "a.mkv", ramp(24), codec=codec, pixels=pixels)) == list(range(24))
+
+
+@pytest.mark.parametrize("channels", [1, 4])
+def test_grey_16_bit_and_alpha_images(tmp_path, channels):
+    for number in range(5):
+        cv2.imwrite(str(tmp_path / f"{number}.png"), np.full((8, 8, channels), 4 * 257 * number, np.uint16))
+    assert indices(tmp_path) == list(range(5))
+
+
+def test_stretches_may_overlap_and_run_a_little_past_the_end(tmp_path):
+    path, spans = write_video(tmp_path / "a.mp4", ramp(30)), [(0.1, 0.5), (0.2, 0.3), (0.9, 1.2), (0.9, None)]
+    expected = [list(range(3, 15)), [6, 7, 8], [27, 28, 29], [27, 28, 29]]
+    assert [indices(path, start=start, end=end) for start, end in spans] == expected
+    sources = [Source(path, start=start, end=end) for start, end in spans]
+    assert list(read_stretches(sources, AT_30, lambda _, frame: round(frame().mean() / 4))) == expected
 
 
 def test_variable_frame_rate(tmp_path):

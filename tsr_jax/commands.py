@@ -1,10 +1,16 @@
 """What each command does with its flags. Each imports what it needs, so that short commands start fast."""
 
 import json
+import re
 from argparse import Namespace
+from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
-from tsr_jax.errors import InputError
+import tsr_jax
+from tsr_jax.data.clips import Source
+from tsr_jax.errors import InputError, raise_faults
+from tsr_jax.inference.output import Output
 from tsr_jax.progress import log
 
 
@@ -29,7 +35,7 @@ def job(flags: Namespace) -> None:
     name = f"{request.name}-{model.resolve().name}" if model else request.name
     workdir = flags.workdir or Path("runs") / name
     if flags.command == "prepare":
-        result = str(open_inputs(request, workdir).checked.store(request.config.data).folder)
+        result = open_inputs(request, workdir).prepare()
     else:
         result = format_table(rescore(request, workdir, model) if flags.command else run(request, workdir))
     if hosts.is_leader():
@@ -38,32 +44,43 @@ def job(flags: Namespace) -> None:
         log.info(f"The model is in {workdir / 'model'}. Try it with: tsr predict --model={workdir} VIDEO")
 
 
-def predict(flags: Namespace) -> None:
-    import tsr_jax
-    from tsr_jax.data.clips import Source
-    from tsr_jax.files import write_atomically
+def _sources(flags: Namespace) -> list[Source]:
+    for name in flags.inputs:
+        if re.match(r"\w\w+://", name):
+            raise InputError(f"{name}: is a URL. Download it, and give the file")
+    return [Source(Path(name), flags.fps or 0.0, crop=flags.crop) for name in flags.inputs]
 
-    if flags.out and flags.out.exists():
-        raise InputError(f"{flags.out}: exists already. Remove it, or choose another --out")
+
+def predict(flags: Namespace) -> None:
+    sources, output = _sources(flags), Output(flags.format, flags.out, flags.inputs)
     recognizer = tsr_jax.load(flags.model, code=flags.code, precision=flags.precision)
-    results = recognizer.predict_all([Source(Path(video), flags.fps or 0.0) for video in flags.inputs], flags.factor)
-    lines, failures = [], 0
-    for video, glosses in zip(flags.inputs, results, strict=True):
-        if isinstance(glosses, InputError):
-            log.error(f"error: {glosses}")
-            failures += 1
-            continue
-        if flags.format == "json":
-            line = json.dumps({"video": video, "glosses": [gloss._asdict() for gloss in glosses]}, ensure_ascii=False)
-        else:
-            line = f"{video}\t" * (len(flags.inputs) > 1) + " ".join(gloss.gloss for gloss in glosses)
-        lines.append(line + "\n")
-        if not flags.out:
-            print(line, flush=True)
-    if flags.out and lines:
-        write_atomically(flags.out, "".join(lines))
-    if failures:
-        raise InputError(f"{failures} of {len(flags.inputs)} inputs could not be read")
+    output.write(recognizer.predict_all(sources, flags.factor))
+
+
+def align(flags: Namespace) -> None:
+    from tsr_jax.data.manifest import is_manifest, read_manifest
+
+    (source,) = _sources(flags)
+    if is_manifest(source.path) == (flags.glosses is not None):
+        raise InputError('align takes a video with --glosses="A B C", or a manifest without')
+    if flags.glosses is None:
+        corpus = read_manifest(source.path, source.folder_fps)
+        raise_faults("The manifest", corpus.faults)
+        clips = [(replace(clip.source, crop=clip.source.crop or flags.crop), clip.glosses) for clip in corpus.clips]
+    else:
+        clips = [(source, flags.glosses.split())]
+    output = Output(flags.format, flags.out, [str(source.path) for source, _ in clips])
+    recognizer = tsr_jax.load(flags.model, code=flags.code, precision=flags.precision)
+    output.write(recognizer.align_all(clips, flags.factor))
+
+
+def serve(flags: Namespace) -> None:
+    if not find_spec("gradio"):
+        raise InputError('serve needs the serve extra: pip install ".[serve]"')
+    from tsr_jax.inference.page import serve
+
+    recognizer = tsr_jax.load(flags.model, code=flags.code, precision=flags.precision)
+    serve(recognizer, flags.host, flags.port, flags.max_megabytes)
 
 
 def score(flags: Namespace) -> None:
@@ -95,14 +112,13 @@ def import_checkpoint(flags: Namespace) -> None:
 def quantize(flags: Namespace) -> None:
     _refuse_used(flags.out)
 
-    import tsr_jax
     from tsr_jax.inference.folder import save_model
     from tsr_jax.inference.quantize import calibration_sources, compare, quantize_model
     from tsr_jax.inference.recognizer import Recognizer
     from tsr_jax.user_code import load_code
 
     original = tsr_jax.load(flags.model, code=flags.code, precision="float32")
-    sources = calibration_sources(flags.inputs, flags.reader, flags.fps or 0.0)
+    sources = calibration_sources(_sources(flags), flags.reader)
     model = quantize_model(original, sources)
     report = compare(original, Recognizer(model, load_code(flags.code), "float32"), sources)
     save_model(model, flags.out)

@@ -31,6 +31,9 @@ def default_config(base: str = "vac") -> ConfigDict:
             "data": {
                 "source": "",
                 "reader": "manifest",
+                "gloss_tiers": "glosses",
+                "sentence_tier": "",
+                "pause": 0.0,
                 "dir": "runs/prepared",
                 "size": 224,
                 "margin": 32,
@@ -58,7 +61,7 @@ def default_config(base: str = "vac") -> ConfigDict:
                 "distillation": 25.0 if base in ("vac", "vac_zhu") else 0.0,
                 "per_label": base not in ("vac", "smkd"),
             },
-            "stage1": stage1 | {"gradient_share": 0.5 if mstnet else 1.0, "remat": mstnet},
+            "stage1": stage1 | {"gradient_share": 0.5 if mstnet else 1.0, "remat": mstnet, "join": 1},
             "stage2": _stage(30, (10, 20))
             | {"sampling": "proportional", "loss": "ctc", "block": "depthwise", "initial_detail": 1.0},
         }

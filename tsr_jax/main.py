@@ -6,24 +6,31 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from tsr_jax import commands
+from tsr_jax.data.cells import parse_crop
 from tsr_jax.errors import InputError, Stopped
 from tsr_jax.files import as_path
+from tsr_jax.inference.formats import FORMATS
 from tsr_jax.progress import log, log_to_stderr
 from tsr_jax.scoring.protocols import PROTOCOLS
+
+PRECISIONS = ("auto", "float32", "bfloat16")
 
 
 def _path(text: str) -> Path:
     return Path(text).expanduser()
 
 
-def _folder(text: str) -> Path:
-    try:
-        return as_path(text)
-    except InputError as error:
-        raise argparse.ArgumentTypeError(str(error)) from error
+def _checked(parse: Callable[[str], object]) -> Callable[[str], object]:
+    def checked(text: str) -> object:
+        try:
+            return parse(text)
+        except InputError as error:
+            raise argparse.ArgumentTypeError(str(error)) from error
+
+    return checked
 
 
 def _positive(kind: type) -> Callable[[str], float]:
@@ -37,15 +44,28 @@ def _positive(kind: type) -> Callable[[str], float]:
 
 def _add_job_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", help="a config file, or a bundled one's name: demo, custom, phoenix, ...")
-    parser.add_argument("--workdir", type=_folder, help="where the run is kept (default: runs/<config name>)")
+    parser.add_argument("--workdir", type=_checked(as_path), help="where the run is kept (default: runs/<config name>)")
     parser.epilog = "Override any setting as --config.NAME=VALUE, such as --config.data.source=manifest.csv."
     parser.set_defaults(run=commands.job)
 
 
 def _add_model_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", type=_folder, required=True, help="a model folder or a work directory")
+    parser.add_argument("--model", type=_checked(as_path), required=True, help="a model folder or a work directory")
     parser.add_argument("--code", type=_path, help="the file that defines the model's networks, if they are your own")
+
+
+def _add_input_flags(parser: argparse.ArgumentParser, count: Any, about: str) -> None:
+    parser.add_argument("inputs", nargs=count, metavar="INPUT", help=about)
+    _add_model_flags(parser)
     parser.add_argument("--fps", type=_positive(float), help="the rate of folders of frames (default: the model's)")
+    parser.add_argument("--crop", type=_checked(parse_crop), metavar="LEFT,TOP,WIDTH,HEIGHT", help="in pixels")
+
+
+def _add_output_flags(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument("--factor", type=_positive(int), help="run the CNN on one frame in N (default: the model's)")
+    parser.add_argument("--format", choices=FORMATS, default=default)
+    parser.add_argument("--out", type=_path, help="a new file; for vtt, srt or eaf of several videos, a folder")
+    parser.add_argument("--precision", choices=PRECISIONS, default="auto")
 
 
 def create_parser() -> argparse.ArgumentParser:
@@ -66,19 +86,26 @@ def create_parser() -> argparse.ArgumentParser:
     _add_job_flags(command("prepare", "check a corpus and store its frames", commands.job))
     evaluate = command("evaluate", "score a model on a corpus", commands.job)
     _add_job_flags(evaluate)
-    evaluate.add_argument("--model", type=_folder, help="a model folder (default: the work directory's own)")
+    evaluate.add_argument("--model", type=_checked(as_path), help="a model folder (default: the work directory's own)")
 
     predict = command("predict", "recognise the glosses in videos", commands.predict)
-    predict.add_argument("inputs", nargs="+", metavar="INPUT", help="video files or folders of frames")
-    _add_model_flags(predict)
-    predict.add_argument("--factor", type=_positive(int), help="run the CNN on one frame in N (default: the model's)")
-    predict.add_argument("--format", choices=("text", "json"), default="text")
-    predict.add_argument("--out", type=_path, help="a new file for the results (default: stdout)")
-    predict.add_argument("--precision", choices=("auto", "float32", "bfloat16"), default="auto")
+    _add_input_flags(predict, "+", "video files or folders of frames")
+    _add_output_flags(predict, default="text")
+
+    align = command("align", "find the times of known glosses", commands.align)
+    _add_input_flags(align, 1, "a video, a folder of frames, or a manifest")
+    align.add_argument("--glosses", help="the video's glosses, separated by spaces")
+    _add_output_flags(align, default="json")
+
+    serve = command("serve", "try a model on a local web page", commands.serve)
+    _add_model_flags(serve)
+    serve.add_argument("--host", default="127.0.0.1", help="any other address opens the page to the network")
+    serve.add_argument("--port", type=int, default=7860)
+    serve.add_argument("--max-megabytes", type=_positive(int), default=200, help="the largest upload")
+    serve.add_argument("--precision", choices=PRECISIONS, default="auto")
 
     quantize = command("quantize", "copy a model with an int8 extractor, for fast CPU inference", commands.quantize)
-    quantize.add_argument("inputs", nargs="+", type=_path, metavar="INPUT", help="clips to calibrate on, or a manifest")
-    _add_model_flags(quantize)
+    _add_input_flags(quantize, "+", "clips to calibrate on, or a manifest")
     quantize.add_argument("--out", type=_path, required=True, help="the new model folder")
     quantize.add_argument("--reader", help="read INPUT as an official release: phoenix2014, csl, ...")
 

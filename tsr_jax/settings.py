@@ -17,7 +17,16 @@ from tsr_jax.user_code import blame, load_code
 
 CHOICES = {
     "precision": ("auto", "float32", "bfloat16"),
-    "data.reader": ("manifest", "synthetic", "phoenix2014", "phoenix2014_si5", "phoenix2014t", "csl", "csl_daily"),
+    "data.reader": (
+        "manifest",
+        "elan",
+        "synthetic",
+        "phoenix2014",
+        "phoenix2014_si5",
+        "phoenix2014t",
+        "csl",
+        "csl_daily",
+    ),
     "data.fit": ("pad", "squash"),
     "data.interpolation": ("area", "bilinear", "lanczos"),
     "stage2.sampling": ("proportional", "equal", "random"),
@@ -26,7 +35,7 @@ CHOICES = {
 }
 # By the last part of the name. Every other number may be anything from zero up.
 RANGES = {
-    **dict.fromkeys(("batch_size", "save_every", "shapes", "min_frames", "multiple", "beam_width"), (1, 4096)),
+    **dict.fromkeys(("batch_size", "save_every", "shapes", "min_frames", "multiple", "beam_width", "join"), (1, 4096)),
     **dict.fromkeys(("dev_share", "test_share", "stretch", "dropout"), (0, 0.9)),
     **dict.fromkeys(("max_fps", "folder_fps"), (0.1, 1000)),
     "seed": (0, 2**31 - 1),

@@ -1,8 +1,14 @@
 """Where in a clip its labels lie."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
+
+
+def steps_needed(labels: Sequence[object]) -> int:
+    """A step for each label, and a blank between two that are the same."""
+    return len(labels) + sum(first == second for first, second in itertools.pairwise(labels))
 
 
 def label_spans(log_probs: np.ndarray, labels: Sequence[int]) -> list[tuple[int, int]]:

@@ -83,9 +83,13 @@ class Batches:
         if self.with_dense:
             dense = pad_rows(slots, bucket.longest * self.plan.factor)
             slots = [clip_slots[clip.kept] for clip_slots, clip in zip(slots, clips, strict=True)]
-        positions, lengths = pad_rows([clip.kept for clip in clips], bucket.longest)
-        labels, label_lengths = pad_rows([self.labels[clip.clip] for clip in clips], max(map(len, self.labels)))
-        return Batch(packs, pad_rows(slots, bucket.longest)[0], positions, lengths, labels, label_lengths, dense)
+        positions, lengths = self._join([clip.kept for clip in clips], bucket.longest)
+        most = self.plan.join * max(map(len, self.labels))
+        labels, label_lengths = self._join([self.labels[clip.clip] for clip in clips], most)
+        return Batch(packs, self._join(slots, bucket.longest)[0], positions, lengths, labels, label_lengths, dense)
+
+    def _join(self, by_clip: Sequence[Sequence[int] | np.ndarray], size: int) -> tuple[np.ndarray, np.ndarray]:
+        return pad_rows([np.concatenate(row) for row in self.plan.rows(by_clip)], size)
 
     def _allocate(
         self, count: int, capacity: int, step: int

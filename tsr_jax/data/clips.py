@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 SPLITS = ("train", "dev", "test")
+Crop = tuple[int, int, int, int]  # left, top, width and height, in pixels of the upright picture
 
 
 @dataclass(frozen=True)
@@ -14,9 +15,14 @@ class Source:
     folder_fps: float = 0.0  # the rate of a folder; 0 takes it to be the model's
     first_frame: int | None = None  # the number that a folder's frames must count up from, where known
     frame_count: int | None = None  # how many frames a folder must hold, where known
-    start: float = 0.0  # seconds from the first frame
+    start: float = 0.0  # seconds on the video's own clock
     end: float | None = None  # None for the end of the video
-    crop: tuple[int, int, int, int] | None = None  # left, top, width and height, in pixels of the upright picture
+    crop: Crop | None = None
+
+    def frame_range(self, fps: float) -> tuple[int, int | None]:
+        """The first frame and the one past the last, among all of the video's at this rate."""
+        first = round(self.start * fps)
+        return first, None if self.end is None else max(first + 1, round(self.end * fps))
 
 
 @dataclass(frozen=True)

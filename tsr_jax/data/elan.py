@@ -31,6 +31,11 @@ class _Sentence:
     glosses: list[str] = field(default_factory=list)
 
 
+def holds_only_elan(folder: Path) -> bool:
+    """Whether a folder has ELAN files and no manifest."""
+    return not (folder / "manifest.csv").exists() and any(folder.rglob("*.[eE][aA][fF]"))
+
+
 def read_elan(folder: Path, gloss_tiers: Sequence[str], sentence_tier: str, pause: float) -> Corpus:
     """A clip for each sentence of each signer. Tiers are shell-style patterns, and `pause` is in seconds."""
     if not gloss_tiers:

@@ -7,16 +7,22 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
+from tsr_jax.data.cells import parse_crop, parse_time
 from tsr_jax.data.clips import Clip, Corpus, Source
 from tsr_jax.errors import InputError
 from tsr_jax.files import read_text
 
-COLUMNS = ("video", "glosses", "split", "signer", "recording")
+COLUMNS = ("video", "glosses", "split", "signer", "recording", "start", "end", "crop")
 SPLIT_NAMES = {"train": "train", "dev": "dev", "val": "dev", "valid": "dev", "validation": "dev", "test": "test"}
 MAX_TITLE_ROWS = 20
+
+
+def is_manifest(path: Path) -> bool:
+    return path.suffix.lower() in (".csv", ".tsv", ".txt") or (path / "manifest.csv").is_file()
 
 
 def read_manifest(path: Path, folder_fps: float) -> Corpus:
@@ -35,15 +41,31 @@ def read_manifest(path: Path, folder_fps: float) -> Corpus:
             ("split" in row and not split, f"the split is {row.get('split')!r}; use train, dev or test"),
         ]
         faults += [f"{origin}: {cause}" for failed, cause in checks if failed]
-        if row["video"]:
-            video = os.path.normpath(row["video"].replace("\\", "/"))
-            # Transcripts are split on white space, so an id may hold none.
-            clip_id = re.sub(r"[\s%]", lambda match: quote(match[0]), video)
-            source = Source(path.parent / video, folder_fps)
-            clips.append(Clip(clip_id, split, glosses, source, origin, row.get("signer", ""), row.get("recording", "")))
+        try:
+            clips += [_clip(path, folder_fps, origin, row, split, glosses)] if row["video"] else []
+        except InputError as error:
+            faults.append(f"{origin}: {error}")
     if not clips and not faults:
         raise InputError(f"{path}: lists no clips under its header")
     return Corpus(clips, faults=faults)
+
+
+def _clip(path: Path, fps: float, origin: str, row: dict[str, str], split: str, glosses: tuple[str, ...]) -> Clip:
+    if re.match(r"\w\w+://", row["video"]):
+        raise InputError(f"{row['video']} is a URL; download it, and give the file")
+    video = os.path.normpath(row["video"].replace("\\", "/"))
+    start, end = (parse_time(row[name]) if row.get(name) else None for name in ("start", "end"))
+    if end is not None and end <= (start or 0):
+        raise InputError(f"the end, {end:g} s, is not after the start")
+    source = Source(path.parent / video, fps, start=start or 0.0, end=end)
+    parts = [f"@{source.start:.3f}-{'' if end is None else f'{end:.3f}'}"] * bool(start or end)
+    if row.get("crop"):
+        source = replace(source, crop=parse_crop(row["crop"]))
+        parts.append("@" + "x".join(map(str, source.crop or ())))
+    # Transcripts are split on white space, so an id may hold none.
+    name = re.sub(r"[\s%]", lambda match: quote(match[0]), video)
+    recording = row.get("recording") or (name if parts else "")
+    return Clip(name + "".join(parts), split, glosses, source, origin, row.get("signer", ""), recording)
 
 
 def _rows(path: Path) -> Iterator[tuple[str, dict[str, str], str]]:
@@ -76,8 +98,6 @@ def _find_header(path: Path, text: str) -> tuple[int, str, list[str]]:
             for name in COLUMNS:
                 if header.count(name) > 1:
                     raise InputError(f"{path}, row {number}: the column {name} appears twice")
-            for name in {"start", "end", "crop"}.intersection(header):
-                raise InputError(f"{path}, row {number}: a {name} column is not supported; give each clip its own file")
             return number, separator, header
     first_line = text.strip().partition("\n")[0][:100]
     raise InputError(f"{path}: no header with the columns video and glosses; the file starts with {first_line!r}")

@@ -9,8 +9,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 S, T = TypeVar("S"), TypeVar("T")
-# How many items `chained` takes at a time from the stream in use, and from each one that waits.
-SIP, HEAD_START = 16, 256
 
 
 def thread_count(workers: int) -> int:
@@ -40,8 +38,11 @@ def in_order(work: Callable[[S], T], items: Iterable[S], workers: int) -> Genera
             yield result
 
 
-def chained(streams: Iterable[Iterator[T]], workers: int) -> Iterator[T]:
-    """Yields the items of one stream after another, while threads read ahead in it and in the next few."""
+def chained(streams: Iterable[Iterator[T]], workers: int, sip: int = 16, head_start: int = 256) -> Iterator[T]:
+    """Yields the items of one stream after another, while threads read ahead in it and in the next few.
+
+    They take `sip` items at a time from the stream in use, and `head_start` from each that waits.
+    """
     threads = thread_count(workers)
 
     def take(stream: Iterator[T], count: int) -> tuple[list[T], Iterator[T] | None]:
@@ -49,12 +50,12 @@ def chained(streams: Iterable[Iterator[T]], workers: int) -> Iterator[T]:
         return items, stream if len(items) == count else None
 
     with _pool(threads) as pool:
-        started = (pool.submit(take, stream, HEAD_START if n else SIP) for n, stream in enumerate(streams))
+        started = (pool.submit(take, stream, head_start if n else sip) for n, stream in enumerate(streams))
         pending: deque[Future] = deque(itertools.islice(started, threads))
         while pending:
             items, rest = pending.popleft().result()
             if rest:
-                pending.appendleft(pool.submit(take, rest, SIP))
+                pending.appendleft(pool.submit(take, rest, sip))
             else:
                 pending.extend(itertools.islice(started, 1))
             yield from items

@@ -1,12 +1,14 @@
 """The batch plan: what each training step reads, as a pure function of seed, step and clip lengths."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 BUCKET_SAMPLES = 2000
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -64,9 +66,10 @@ class BatchPlan:
         shapes: int,
         factor: int = 1,
         sampling: str = "equal",
+        join: int = 1,
     ):
         self.lengths, self.seed, self.augmentation, self.margin = lengths, seed, augmentation, margin
-        self.factor, self.sampling = factor, sampling
+        self.factor, self.sampling, self.join = factor, sampling, join
         self.batch_size = min(batch_size, len(lengths))
         self.steps_per_epoch = math.ceil(len(lengths) / self.batch_size)
         self.buckets = self._choose_buckets(shapes)
@@ -89,8 +92,12 @@ class BatchPlan:
             plans.append(ClipPlan(clip, frames, kept, (top, left), rng.random() < self.augmentation.flip))
         return plans
 
+    def rows(self, clips: Sequence[T]) -> list[Sequence[T]]:
+        """The clips of a batch in groups, each of which the temporal model reads end to end as one."""
+        return [clips[start : start + self.join] for start in range(0, len(clips), self.join)]
+
     def bucket(self, clips: list[ClipPlan]) -> Bucket:
-        kept = [len(clip.kept) for clip in clips]
+        kept = [sum(len(clip.kept) for clip in row) for row in self.rows(clips)]
         return next(bucket for bucket in self.buckets if sum(kept) <= bucket.total and max(kept) <= bucket.longest)
 
     def _choose_buckets(self, count: int) -> list[Bucket]:
@@ -100,7 +107,7 @@ class BatchPlan:
         rng = np.random.default_rng(0)
         lengths = np.array([rng.choice(self.lengths, self.batch_size, replace=False) for _ in range(BUCKET_SAMPLES)])
         kept = -(-self.augmentation.lengths(lengths, rng.uniform(-1, 1, lengths.shape)) // self.factor)
-        totals, longests = kept.sum(axis=1), kept.max(axis=1)
+        totals, longests = kept.sum(axis=1), np.max([np.sum(row, axis=0) for row in self.rows([*kept.T])], axis=0)
 
         candidates = [
             Bucket(int(total), int(np.quantile(longests[totals <= total], share, method="higher")))
@@ -110,10 +117,10 @@ class BatchPlan:
 
         def costs(bucket: Bucket) -> np.ndarray:
             # A padded step of the temporal model costs far less than a filler frame.
-            cost = bucket.total + 0.2 * self.batch_size * bucket.longest
+            cost = bucket.total + 0.2 * self.batch_size / self.join * bucket.longest
             return np.where((totals <= bucket.total) & (longests <= bucket.longest), cost, np.inf)
 
-        buckets = {Bucket(int(worst.sum()), int(worst.max()))}
+        buckets = {Bucket(int(worst.sum()), int(worst[-self.join :].sum()))}
         paid, offers = costs(*buckets), np.array([costs(bucket) for bucket in candidates])
         for _ in range(count - 1):
             best = int(np.minimum(offers, paid).sum(axis=1).argmin())

@@ -3,9 +3,11 @@
 It holds no labels or splits, so editing those never costs another pass over the videos.
 """
 
+import contextlib
 import itertools
 import shutil
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +16,11 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from tsr_jax.data.clips import Clip
-from tsr_jax.data.parallel import in_order
+from tsr_jax.data.parallel import chained
 from tsr_jax.data.preprocess import Preprocessing
 from tsr_jax.data.sharing import exclusive, mirror
 from tsr_jax.data.survey import Footage, digest_of
-from tsr_jax.data.video import read_frames
+from tsr_jax.data.video import LazyFrame, read_frames, read_stretches
 from tsr_jax.errors import InputError, raise_faults
 from tsr_jax.files import is_remote, local_dir, read_json, read_versioned, write_json
 from tsr_jax.progress import log, progress_bar
@@ -59,7 +61,7 @@ def prepare_store(
 ) -> Store:
     """Opens the store of this content and preprocessing, after writing whatever is missing of it."""
     # In order of content, so that reordering or renaming clips finds the same store.
-    order = sorted(range(len(clips)), key=lambda index: footage[index].digest)
+    order = sorted(range(len(clips)), key=lambda n: (footage[n].video, clips[n].source.start, footage[n].digest))
     name = f"store-{digest_of(([footage[index].digest for index in order], preprocessing))}"
     folder = local_dir(data_dir) / name
 
@@ -77,19 +79,27 @@ def prepare_store(
     return Store(folder, np.argsort(order).tolist(), preprocessing, workers)
 
 
-def _encode(clip: Clip, preprocessing: Preprocessing, limit: int | None = None) -> list[bytes] | InputError:
+def _jpeg(frame: LazyFrame) -> bytes:
+    return cv2.imencode(".jpg", cv2.cvtColor(frame(), cv2.COLOR_RGB2BGR), JPEG_OPTIONS)[1].tobytes()
+
+
+def _encode(clips: list[Clip], preprocessing: Preprocessing) -> Iterator[list[bytes] | InputError]:
+    """The frames of each of one video's clips. A fault is that of every clip from there on."""
+    done = 0
     try:
-        return [
-            cv2.imencode(".jpg", cv2.cvtColor(frame(), cv2.COLOR_RGB2BGR), JPEG_OPTIONS)[1].tobytes()
-            for frame in itertools.islice(read_frames(clip.source, preprocessing), limit)
-        ]
+        for frames in read_stretches([clip.source for clip in clips], preprocessing, lambda _, frame: _jpeg(frame)):
+            done += 1
+            yield frames
     except InputError as error:
-        return InputError(f"{clip.origin}: {error}")
+        yield from (InputError(f"{clip.origin}: {error}") for clip in clips[done:])
 
 
 def _check_free_disk(clips: list[Clip], seconds: float, preprocessing: Preprocessing, folder: Path) -> None:
-    samples = (_encode(clip, preprocessing, limit=2) for clip in clips[:: len(clips) // 8 + 1])
-    sizes = [len(frame) for sample in samples if isinstance(sample, list) for frame in sample]
+    sizes = []
+    for clip in clips[:: len(clips) // 8 + 1]:
+        # A fault is reported with all others, once the clip's turn comes.
+        with contextlib.suppress(InputError):
+            sizes.append(len(_jpeg(next(read_frames(replace(clip.source, start=0.0), preprocessing)))))
     needed, free = 1.1 * np.mean(sizes or [0]) * seconds * preprocessing.fps, shutil.disk_usage(folder).free
     if needed > free:
         raise InputError(
@@ -125,7 +135,8 @@ def _write(clips: list[Clip], seconds: list[float], preprocessing: Preprocessing
     _check_free_disk(clips[done:], sum(seconds[done:]), preprocessing, folder)
 
     writer, faults = _open_writer(folder, done), []
-    results = in_order(lambda index: _encode(clips[index], preprocessing), range(done, len(clips)), workers)
+    videos = itertools.groupby(clips[done:], key=lambda clip: clip.source.path)
+    results = chained((_encode(list(group), preprocessing) for _, group in videos), workers, sip=2, head_start=16)
     encoded = iter(progress_bar(results, "Preparing", "clip", total=len(clips), initial=done))
 
     def shard() -> Iterator[dict[str, list[bytes]]]:

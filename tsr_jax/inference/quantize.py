@@ -11,6 +11,7 @@ import numpy as np
 
 from tsr_jax.ctc.decode import decode
 from tsr_jax.data.clips import Source
+from tsr_jax.data.manifest import is_manifest
 from tsr_jax.data.parallel import in_order
 from tsr_jax.data.readers import RELEASES, read_corpus
 from tsr_jax.data.video import read_frames
@@ -34,20 +35,20 @@ class Report(NamedTuple):
     glosses: int
 
 
-def calibration_sources(inputs: Sequence[Path], reader: str | None, fps: float) -> list[Source]:
+def calibration_sources(inputs: Sequence[Source], reader: str | None) -> list[Source]:
     """An even choice among the clips named, and the training clips of the corpora named."""
     if reader and reader not in RELEASES:
         raise InputError(f"--reader={reader}: choose from {', '.join(RELEASES)}")
     sources = []
-    for path in inputs:
-        if reader or path.suffix.lower() in (".csv", ".tsv") or (path / "manifest.csv").is_file():
-            corpus = read_corpus(reader or "manifest", str(path), Path(), fps)
+    for source in inputs:
+        if reader or is_manifest(source.path):
+            corpus = read_corpus(reader or "manifest", str(source.path), Path(), source.folder_fps)
             raise_faults("The corpus", corpus.faults)
             sources += [clip.source for clip in corpus.clips if clip.split in ("", "train")]
         else:
-            sources.append(Source(path, fps))
+            sources.append(source)
     if not sources:
-        raise InputError(f"{inputs[0]}: has no training clip to calibrate on")
+        raise InputError(f"{inputs[0].path}: has no training clip to calibrate on")
     return sources[:: -(-len(sources) // MAX_CLIPS)]
 
 

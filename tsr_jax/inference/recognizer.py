@@ -1,26 +1,35 @@
-"""Recognising glosses with a trained model."""
+"""Recognising and aligning glosses with a trained model."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import itertools
+import math
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from flax.errors import ScopeParamShapeError
 
-from tsr_jax.ctc.align import label_spans
+from tsr_jax.ctc.align import label_spans, steps_needed
 from tsr_jax.ctc.decode import decode
-from tsr_jax.data.clips import Source
+from tsr_jax.data.clips import Crop, Source
+from tsr_jax.data.container import stated_seconds
 from tsr_jax.data.parallel import chained
-from tsr_jax.data.video import read_frames
-from tsr_jax.errors import InputError
+from tsr_jax.errors import InputError, name_some
 from tsr_jax.inference.folder import Model
-from tsr_jax.inference.formats import Gloss
+from tsr_jax.inference.formats import Gloss, Transcript
 from tsr_jax.inference.network import Network
+from tsr_jax.inference.pieces import read_pieces, read_whole
+from tsr_jax.inference.timing import stitch, widen
+from tsr_jax.inference.windows import Windows
 from tsr_jax.models.catalog import create_backbone
+from tsr_jax.progress import progress_bar
 from tsr_jax.runtime import compute_dtype
 
-# A clip is read whole, and attention takes memory in the square of its length.
+# The most that is read as one sentence: attention takes memory in the square of its length.
 MAX_FRAMES = 9000
+# A window's length, in longest training clips.
+WINDOW_SENTENCES = 1.5
 
 
 class Recognizer:
@@ -36,54 +45,106 @@ class Recognizer:
         """The side, in pixels, of the frames that the model was trained on."""
         return self.model.preprocessing.size
 
-    def predict(self, video: str | Path, factor: int | None = None, *, fps: float | None = None) -> list[Gloss]:
-        """The glosses of a video file or a folder of frames.
+    def predict(
+        self, video: str | Path, factor: int | None = None, *, fps: float | None = None, crop: Crop | None = None
+    ) -> list[Gloss]:
+        """The glosses of a video file or a folder of frames, of any length.
 
         Args:
             video: The file or folder.
             factor: Run the extractor on one frame in this many. `None` means the model's own factor.
             fps: The rate of a folder of frames. `None` means the model's own rate.
+            crop: The part of the picture to read, as (left, top, width, height) in pixels.
         """
-        (result,) = self.predict_all([Source(Path(video), fps or 0.0)], factor)
-        if isinstance(result, InputError):
-            raise result
-        return result
+        return _only(self.predict_all([Source(Path(video), fps or 0.0, crop=crop)], factor))
 
-    def predict_all(self, sources: Iterable[Source], factor: int | None = None) -> Iterator[list[Gloss] | InputError]:
+    def align(
+        self,
+        video: str | Path,
+        glosses: Sequence[str],
+        factor: int | None = None,
+        *,
+        fps: float | None = None,
+        crop: Crop | None = None,
+    ) -> list[Gloss]:
+        """The times of these glosses in a video that shows just them. The other arguments are those of `predict`."""
+        return _only(self.align_all([(Source(Path(video), fps or 0.0, crop=crop), glosses)], factor))
+
+    def predict_all(self, sources: Sequence[Source], factor: int | None = None) -> Iterator[Transcript | InputError]:
         """The glosses of each source, or what is wrong with it. Threads decode while the networks run."""
-        factor = self.check_factor(factor)
-        stream = chained((self._kept_frames(source, factor) for source in sources), workers=0)
-        for end, features in self.network.extract_stream(stream):
-            yield end if isinstance(end, InputError) else self.transcribe(self.network.read(features, factor), end)
+        factor, preprocessing = self.check_factor(factor), self.model.preprocessing
+        longest = min(max(math.ceil(WINDOW_SENTENCES * self.model.sentence_frames), 16 * factor), MAX_FRAMES)
+        streams = (read_pieces(source, preprocessing, factor, longest) for source in sources)
+        pieces = self.network.extract_stream(chained(streams, workers=0))
+        for source in sources:
+            yield self._follow(source, pieces, factor, Windows(longest, preprocessing.fps))
 
-    def _kept_frames(self, source: Source, factor: int) -> Iterator[np.ndarray | int | InputError]:
-        """The frames that the extractor sees, and then the number of all frames, or an error."""
-        preprocessing, count = self.model.preprocessing, 0
-        try:
-            for count, frame in enumerate(read_frames(source, preprocessing), start=1):
-                if count > MAX_FRAMES:
-                    raise InputError(f"{source.path}: longer than the limit of {MAX_FRAMES / preprocessing.fps:.0f} s")
-                if (count - 1) % factor == 0:
-                    yield preprocessing.crop(frame())
-            yield count
-        except InputError as error:
-            yield error
-        except OSError as error:
-            yield InputError(f"{error.filename}: {error.strerror}")
+    def _follow(self, source: Source, pieces: Iterator[Any], factor: int, windows: Windows) -> Transcript | InputError:
+        """Takes one source's pieces from the stream."""
+        fps, previous_stop = self.model.preprocessing.fps, 0
+        glosses: list[Gloss] = []
+        first, _ = source.frame_range(fps)
+        with progress_bar(None, source.path.name, "frame") as bar:
+            for piece, features in pieces:
+                if isinstance(piece, InputError):
+                    return piece
+                for window in windows.add(piece, features):
+                    log_probs = self.network.read(window.features, factor)
+                    found = self.transcribe(log_probs, window.stop - window.start, first + window.start)
+                    stitch(glosses, found, (first + window.start) / fps, (first + previous_stop) / fps)
+                    previous_stop = window.stop
+                if piece.last:
+                    break
+                bar.total = bar.total or round((stated_seconds(source.path) or 0) * fps)
+                bar.update(piece.stop - bar.n)
+        return Transcript(str(source.path), glosses, first / fps, (first + piece.stop) / fps)
 
-    def transcribe(self, log_probs: np.ndarray, count: int) -> list[Gloss]:
-        """Decodes the (steps, classes) log-probabilities of a clip of `count` frames."""
-        preprocessing = self.model.preprocessing
-        labels, temporal = decode(log_probs, self.model.beam_width), self.network.backbone.temporal
-        glosses = []
-        for label, (first, stop) in zip(labels, label_spans(log_probs, labels), strict=True):
-            start = min(temporal.offset + first * temporal.stride, count - 1) / preprocessing.fps
-            end = min(temporal.offset + stop * temporal.stride, count) / preprocessing.fps
-            confidence = float(np.exp(log_probs[first:stop, label].max()))
-            glosses.append(
-                Gloss(self.model.vocabulary[label - 1], round(start, 3), round(end, 3), round(confidence, 4))
+    def align_all(
+        self, clips: Sequence[tuple[Source, Sequence[str]]], factor: int | None = None
+    ) -> list[Transcript | InputError]:
+        """Forced alignment of each source with its glosses. A video is decoded once for all of its stretches."""
+        factor, preprocessing = self.check_factor(factor), self.model.preprocessing
+        order = sorted(range(len(clips)), key=lambda index: (clips[index][0].path, clips[index][0].start))
+        videos = itertools.groupby((clips[index][0] for index in order), key=lambda source: source.path)
+        streams = (read_whole([*sources], preprocessing, factor, MAX_FRAMES) for _, sources in videos)
+        extracted = self.network.extract_stream(chained(streams, workers=0))
+        results: dict[int, Transcript | InputError] = {}
+        for index, (count, features) in zip(progress_bar(order, "Aligning", "clip"), extracted, strict=True):
+            failed = isinstance(count, InputError)
+            results[index] = count if failed else self._force(*clips[index], self.network.read(features, factor), count)
+        return [results[index] for index in range(len(clips))]
+
+    def _force(
+        self, source: Source, glosses: Sequence[str], log_probs: np.ndarray, count: int
+    ) -> Transcript | InputError:
+        fps, classes = self.model.preprocessing.fps, self.model.class_by_gloss()
+        # Text output writes a space inside a gloss as an underscore.
+        classes = {gloss.replace(" ", "_"): label for gloss, label in classes.items()} | classes
+        glosses = [unicodedata.normalize("NFC", gloss) for gloss in glosses]
+        where = f"{source.path}" + f" from {source.start:g} s" * bool(source.start)
+        if unknown := sorted(set(glosses) - classes.keys()):
+            return InputError(f"{where}: the model does not know {name_some(unknown)}")
+        if not 0 < steps_needed(glosses) <= len(log_probs):
+            return InputError(
+                f"{where}: {count / fps:.2f} s hold 1 to {len(log_probs)} glosses, less one for each repeat"
             )
-        return glosses
+        first, _ = source.frame_range(fps)
+        timed = self._time([classes[gloss] for gloss in glosses], log_probs, count, first)
+        return Transcript(str(source.path), timed, first / fps, (first + count) / fps)
+
+    def transcribe(self, log_probs: np.ndarray, count: int, first: int = 0) -> list[Gloss]:
+        """Decodes the (steps, classes) log-probabilities of `count` frames from frame `first`."""
+        return self._time(decode(log_probs, self.model.beam_width), log_probs, count, first)
+
+    def _time(self, labels: Sequence[int], log_probs: np.ndarray, count: int, first: int) -> list[Gloss]:
+        fps, temporal = self.model.preprocessing.fps, self.network.backbone.temporal
+        spans = label_spans(log_probs, labels)
+        frames = np.minimum(temporal.offset + np.reshape(spans, (-1, 2)) * temporal.stride, [count - 1, count])
+        times = np.round(first / fps + widen(frames / fps, count / fps), 3).tolist()
+        return [
+            Gloss(self.model.vocabulary[label - 1], start, end, round(math.exp(log_probs[begin:stop, label].max()), 4))
+            for label, (begin, stop), (start, end) in zip(labels, spans, times, strict=True)
+        ]
 
     def log_probs(self, frames: np.ndarray, factor: int | None = None) -> np.ndarray:
         """Head 1 as (steps, classes), from every frame of a clip as (T, H, W, 3) uint8 RGB. Class 0 is the blank.
@@ -110,3 +171,10 @@ class Recognizer:
             present = ", ".join(["1 (dense)", *(f"{n} ({method})" for method, n in sorted(self.model.upsamplers))])
             raise InputError(f"This model has no upsampler for factor {factor}. Its factors are: {present}")
         return factor
+
+
+def _only(results: Iterable[Transcript | InputError]) -> list[Gloss]:
+    (result,) = results
+    if isinstance(result, InputError):
+        raise result
+    return list(result.glosses)

@@ -10,7 +10,8 @@ from tsr_jax.files import as_path
 from tsr_jax.inference.folder import Model
 from tsr_jax.job.prepare import CheckedCorpus, check_corpus
 from tsr_jax.job.start import load_start
-from tsr_jax.models.catalog import Architecture, create_backbone
+from tsr_jax.job.summary import summarise
+from tsr_jax.models.catalog import Architecture, create_backbone, temporal_class
 from tsr_jax.models.isolation import check_isolation
 from tsr_jax.progress import log
 from tsr_jax.settings import Request, load_request
@@ -23,6 +24,13 @@ class Inputs:
     code: Mapping[str, Any]
     start: Model | None  # the model in `init`
     checked: CheckedCorpus
+
+    def prepare(self) -> str:
+        """Stores the frames, and gives a summary of the corpus."""
+        store = self.checked.store(self.request.config.data)
+        steps = temporal_class(self.request.config.model.base, self.code).steps
+        summary = summarise(self.checked.corpus, store.lengths.tolist(), store.preprocessing.fps, steps)
+        return f"{summary}\nStore: {store.folder}"
 
     def plan_model(self) -> Model:
         """The model that the job trains. It has weights already only if its backbone is frozen."""
@@ -43,6 +51,7 @@ class Inputs:
         else:
             configured = Architecture(config.model.base, config.model.extractor, config.model.width)
             model = Model(start.architecture if start else configured, vocabulary, self.checked.preprocessing, {})
+            model = replace(model, sentence_frames=self.checked.longest_training_clip())
 
         backbone = create_backbone(model.architecture, model.classes, self.code)
         if not model.architecture.is_built_in:

@@ -1,5 +1,6 @@
 """From a config to a checked corpus and its store."""
 
+import math
 import statistics
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from tsr_jax.data.clips import SPLITS, Corpus
+from tsr_jax.data.elan import holds_only_elan, read_elan
 from tsr_jax.data.preprocess import Preprocessing
 from tsr_jax.data.readers import read_corpus
 from tsr_jax.data.splits import assign_splits
@@ -30,6 +32,11 @@ class CheckedCorpus:
             for clip, footage in zip(self.corpus.clips, self.footage, strict=True)
         }
 
+    def longest_training_clip(self) -> int:
+        """In frames."""
+        seconds = max(self.footage[index].seconds for index in self.corpus.indices("train"))
+        return math.ceil(seconds * self.preprocessing.fps)
+
     def digests(self, *splits: str) -> frozenset[str]:
         """The fingerprints of these splits' videos."""
         return frozenset(self.footage[index].digest for split in splits for index in self.corpus.indices(split))
@@ -52,7 +59,11 @@ class CheckedCorpus:
 def check_corpus(data: ConfigDict, workdir: Path, preprocessing: Preprocessing | None = None) -> CheckedCorpus:
     """Reads, checks and splits the corpus. A trained model's `preprocessing` takes the place of the config's."""
     data_dir = local_dir(as_path(data.dir))
-    corpus = read_corpus(data.reader, data.source, data_dir, data.folder_fps)
+    if data.source and (data.reader == "elan" or (data.reader == "manifest" and holds_only_elan(Path(data.source)))):
+        tiers = [tier.strip() for tier in data.gloss_tiers.split(",") if tier.strip()]
+        corpus = read_elan(Path(data.source), tiers, data.sentence_tier, data.pause)
+    else:
+        corpus = read_corpus(data.reader, data.source, data_dir, data.folder_fps)
     for flag, folder in (("--config.data.dir", data_dir), ("--workdir", workdir)):
         if corpus.release and folder.resolve().is_relative_to(corpus.release.resolve()):
             raise InputError(f"{folder} lies inside the corpus, which is never written to. Choose another with {flag}")

@@ -103,6 +103,7 @@ class Stages:
             shapes=settings.shapes,
             factor=factor,
             sampling=settings.get("sampling", "equal"),
+            join=settings.get("join", 1),
         )
         classes = model.class_by_gloss()
         labels = [[classes[gloss] for gloss in corpus.clips[record].glosses] for record in records]

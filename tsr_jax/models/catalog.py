@@ -56,6 +56,10 @@ def _from_code(code: Mapping[str, Any], name: str, kind: type, built_in: tuple[s
     return found
 
 
+def temporal_class(base: str, code: Mapping[str, Any]) -> type[TemporalModel]:
+    return BASES.get(base) or _from_code(code, base, TemporalModel, tuple(BASES))
+
+
 def create_backbone(
     architecture: Architecture,
     classes: int,
@@ -66,7 +70,7 @@ def create_backbone(
 ) -> Backbone:
     """`code` holds the names that the user's own file defines; `classes` counts the blank."""
     base, name, width = architecture.base, architecture.extractor, architecture.width
-    temporal = BASES.get(base) or _from_code(code, base, TemporalModel, tuple(BASES))
+    temporal = temporal_class(base, code)
     multiple = ATTENTION_HEADS if issubclass(temporal, MSTNet) else 2
     if base in BASES and width % multiple:
         raise InputError(f"model.width is {width}, but {base} needs a multiple of {multiple}")

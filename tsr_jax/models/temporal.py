@@ -24,6 +24,11 @@ class TemporalModel(nn.Module):
     # Whether two dense layers bring the extractor's features to `width`, ahead of any upsampler.
     projected: ClassVar[bool] = False
 
+    @classmethod
+    def steps(cls, frames: int) -> int:
+        """The length of the first head for a clip of this many frames."""
+        return max((frames - 2 * cls.offset) // cls.stride, 1)
+
     def __call__(self, features: Array, lengths: Array, train: bool) -> tuple[Head, ...]:
         """Reads (clips, time, c) features, which are zero past each clip's length."""
         raise NotImplementedError

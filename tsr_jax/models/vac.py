@@ -23,6 +23,10 @@ from tsr_jax.models.temporal import Head, TemporalModel
 class VAC(TemporalModel):
     stride: ClassVar[int] = 4
 
+    @classmethod
+    def steps(cls, frames: int) -> int:
+        return super().steps(frames + 3 * (cls.offset == 0))
+
     def pad(self, features: Array, lengths: Array) -> tuple[Array, Array]:
         """Repeats both ends of each clip in (clips, time, c), so that T frames give ceil(T / 4) steps."""
         size = -(-features.shape[1] // 4) * 4 + 12

@@ -73,7 +73,8 @@ class _Tally:
                 f"on the clips {', '.join(ids)}. Nothing from this step was saved. Check those clips, or lower the "
                 "learning rate"
             )
-        self.left_out.update(clip for clip, missed in zip(ids, left_out, strict=True) if missed)
+        for row, missed in zip(self.stage.batches.plan.rows(ids), left_out, strict=True):
+            self.left_out.update(row if missed else ())
 
 
 def train(stage: Stage, checkpoint_dir: Path, log_dir: Path) -> Variables:

@@ -1,0 +1,72 @@
+"""Cutting a recording into the windows that the temporal model reads: at rests, and else with an overlap."""
+
+import bisect
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tsr_jax.inference.pieces import Piece
+
+# Holds within a sentence are shorter than a rest. The margin is the stillness kept at a rest's two ends.
+REST_SECONDS, MARGIN_SECONDS = 2.0, 0.2
+
+
+class Window(NamedTuple):
+    start: int  # frames from the source's start
+    stop: int
+    features: np.ndarray  # (kept, c), the first being that of frame `start`
+
+
+class Windows:
+    """Takes one source's pieces in turn, and holds only the features that a later window may need."""
+
+    def __init__(self, longest: int, fps: float):
+        self._longest, self._rest, self._margin = longest, REST_SECONDS * fps, round(MARGIN_SECONDS * fps)
+        self._positions: list[int] = []
+        self._features: list[np.ndarray] = []
+        self._start = self._last_move = 0
+        self._signing = False
+
+    def add(self, piece: Piece, features: np.ndarray) -> Iterator[Window]:
+        self._positions += piece.positions
+        self._features.extend(features)
+        if piece.last and piece.stop <= self._longest:
+            # A clip like those in training is read as they were, with its still ends.
+            if piece.moves or piece.stop < self._rest:
+                yield self._window(piece.stop)
+            return
+        for before, after in piece.moves:
+            if before - self._last_move >= self._rest:
+                yield from self._close(self._last_move + self._margin)
+                self._start = before - self._margin
+            self._last_move, self._signing = after, True
+            yield from self._advance(after)
+        if piece.last:
+            resting = piece.stop - self._last_move >= self._rest
+            yield from self._close(self._last_move + self._margin if resting else piece.stop)
+        # A move that is yet to be seen may start one kept frame back, and that is less than a window.
+        elif piece.stop - self._last_move >= self._rest + self._longest:
+            yield from self._close(self._last_move + self._margin)
+            self._start = max(0, piece.stop - self._longest - self._margin)
+        unused = self._index(self._start)
+        del self._positions[:unused], self._features[:unused]
+
+    def _index(self, frame: int) -> int:
+        """That of the last kept frame at or before this one."""
+        return max(bisect.bisect_right(self._positions, frame) - 1, 0)
+
+    def _window(self, stop: int) -> Window:
+        first, last = self._index(self._start), self._index(stop - 1)
+        return Window(self._positions[first], stop, np.array(self._features[first : last + 1]))
+
+    def _advance(self, frame: int) -> Iterator[Window]:
+        while frame - self._start > self._longest:
+            yield self._window(self._start + self._longest)
+            self._start += self._longest // 2
+
+    def _close(self, stop: int) -> Iterator[Window]:
+        if self._signing:
+            yield from self._advance(stop)
+            yield self._window(stop)
+        self._signing = False
