@@ -12,6 +12,7 @@ TINY = {
     "data.size": 8,
     "model.width": 16,
     "factor": 2,
+    "stage1.join": 1,
     **{f"stage{n}.{name}": 1 for n in (1, 2) for name in ("shapes", "save_every")},
     **{f"stage{n}.epochs": 2 for n in (1, 2)},
 }

@@ -17,8 +17,8 @@ from tsr_jax.data import video
 from tsr_jax.data.synthetic import encode_video
 from tsr_jax.main import main
 
-SETTINGS = TINY | {"stage1.epochs": 80, "stage1.save_every": 80, "stage1.decay_epochs": 60, "stage1.join": 2}
-SETTINGS |= {"stage1.learning_rate": 0.01, "stage2.initial_detail": 0, "model.base": "cnn_bilstm"}
+SETTINGS = TINY | {"stage1.epochs": 300, "stage1.save_every": 300, "stage1.decay_epochs": 250, "stage1.join": 4}
+SETTINGS |= {"stage1.learning_rate": 0.01, "stage2.initial_detail": 0}
 COLOURS = "RED GREEN BLUE RED BLUE GREEN " * 5
 
 
@@ -119,7 +119,7 @@ def test_align_times_known_glosses_and_its_elan_file_trains(tsr):
     (forced,) = timed(tsr("align", "--model=run", "corpus/0.mp4", "--glosses=RED BLUE"))
     assert forced[0]["confidence"] > 0.5 > forced[1]["confidence"]
     assert "does not know PINK" in tsr("align", "--model=run", "all.mp4", "--glosses=RED PINK", status=1).err
-    assert "hold 1 to 24 glosses" in tsr("align", "--model=run", "corpus/0.mp4", "--glosses=" + COLOURS, status=1).err
+    assert "hold 1 to 6 glosses" in tsr("align", "--model=run", "corpus/0.mp4", "--glosses=" + COLOURS, status=1).err
 
     tsr("align", "--model=run", "--format=eaf", "--out=elan", "corpus/manifest.csv")
     tsr("align", "--model=run", "--format=eaf", "--out=elan", "parts.csv")
@@ -180,7 +180,7 @@ def test_the_page_from_upload_to_glosses(served):
         )
         page.goto(served)
         page.locator("#clip input[type=file]").set_input_files("corpus/10.mp4")
-        expect(page.locator("#timeline button")).to_have_text(["<i>RED</i>", "BLUE"], timeout=90_000)
+        expect(page.locator("#timeline button")).to_have_text(["<i>RED</i>", "BLUE"], timeout=40_000)
         assert page.get_by_label("Time taken").input_value().endswith("for 1.0 s of video, at factor 2")
         page.get_by_label("1", exact=True).check()
         page.wait_for_function("[...document.querySelectorAll('textarea')].some(box => box.value.endsWith('factor 1'))")

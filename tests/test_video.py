@@ -23,7 +23,7 @@ def write_video(path, frames, fps=30, times=None, rotation=0, aspect=1, codec="l
     with av.open(str(path), "w", options=options) as video:
         stream = video.add_stream(codec, fps, width=frames.shape[2], height=frames.shape[1], pix_fmt=pixels)
         stream.codec_context.sample_aspect_ratio = Fraction(aspect)
-        stream.codec_context.options = {"crf": "4"}
+        stream.codec_context.options = {} if codec == "ffv1" else {"crf": "4"}
         if rotation:
             stream.set_display_rotation(rotation)
         for index, pixels in enumerate(frames):
@@ -50,9 +50,10 @@ def test_frames_are_picked_by_time(tmp_path, suffix, fps, expected):
     assert probe(Source(path)) == pytest.approx((fps, 24 / fps, 32, 32), abs=0.1)
 
 
-@pytest.mark.parametrize(("codec", "pixels"), [("libx264", "gray"), ("libx264", "yuv420p10le"), ("ffv1", "yuva420p")])
+@pytest.mark.parametrize(("codec", "pixels"), [("ffv1", "gray"), ("libx264", "yuv420p10le"), ("ffv1", "yuva420p")])
 def test_grey_10_bit_and_alpha_videos(tmp_path, codec, pixels):
-    assert indices(write_video(tmp_path / "a.mkv", ramp(24), codec=codec, pixels=pixels)) == list(range(24))
+    path = write_video(tmp_path / "a.mkv", ramp(24), codec=codec, pixels=pixels)
+    np.testing.assert_allclose(squares(path), ramp(24, 16, 16), atol=4)
 
 
 @pytest.mark.parametrize("channels", [1, 4])

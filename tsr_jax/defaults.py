@@ -17,7 +17,7 @@ def _stage(epochs: int, decay_epochs: tuple[int, ...]) -> dict[str, object]:
 
 
 def default_config(base: str = "vac") -> ConfigDict:
-    """The published recipe of the base model, less mirroring and squashing, on a manifest."""
+    """The published recipe of the base model, on a manifest: with joined clips, and no mirroring or squashing."""
     mstnet = base.startswith("mstnet")
     stage1 = _stage(85, (45, 65)) if mstnet else _stage(40, (20, 35))
     return ConfigDict(
@@ -61,7 +61,7 @@ def default_config(base: str = "vac") -> ConfigDict:
                 "distillation": 25.0 if base in ("vac", "vac_zhu") else 0.0,
                 "per_label": base not in ("vac", "smkd"),
             },
-            "stage1": stage1 | {"gradient_share": 0.5 if mstnet else 1.0, "remat": mstnet, "join": 1},
+            "stage1": stage1 | {"gradient_share": 0.5 if mstnet else 1.0, "remat": mstnet, "join": 2},
             "stage2": _stage(30, (10, 20))
             | {"sampling": "proportional", "loss": "ctc", "block": "depthwise", "initial_detail": 1.0},
         }
@@ -75,6 +75,7 @@ def paper_config(reader: str, base: str) -> ConfigDict:
     config.data.fit = "squash"
     config.data.interpolation = "lanczos" if base in ("vac", "smkd") else "bilinear"
     config.data.dev_share = 0.0
+    config.stage1.join = 1
     config.augment.flip = 0.5
     config.augment.multiple = 4
     if reader.startswith("phoenix"):

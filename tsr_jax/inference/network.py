@@ -3,9 +3,10 @@
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -18,6 +19,14 @@ from tsr_jax.models.tsrnet import TSRNet
 from tsr_jax.models.upsamplers import Nearest, Sparse, Upsampler
 
 
+class Reading(NamedTuple):
+    """Log-probabilities, each (steps, classes)."""
+
+    decoded: np.ndarray  # head 1
+    # Head 2, where it has the same steps. It sees only nearby frames, so it cannot emit a gloss far from its sign.
+    local: np.ndarray
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _upsample(upsampler: Upsampler, size: int, variables: Variables, sparse: Sparse) -> Array:
     rebuilt: Any = upsampler.apply(variables, sparse, train=False)
@@ -27,7 +36,8 @@ def _upsample(upsampler: Upsampler, size: int, variables: Variables, sparse: Spa
 @functools.partial(jax.jit, static_argnums=0)
 def _read(backbone: Backbone, variables: Variables, features: Array, lengths: Array) -> tuple[Array, Array]:
     heads: Any = backbone.apply(variables, features, lengths, train=False, method="read")
-    return jax.nn.log_softmax(heads[0].logits), heads[0].lengths
+    local = heads[1] if len(heads) > 1 and heads[1].logits.shape == heads[0].logits.shape else heads[0]
+    return jax.nn.log_softmax(jnp.stack([heads[0].logits[0], local.logits[0]])), heads[0].lengths[0]
 
 
 def _padded_size(steps: int) -> int:
@@ -46,7 +56,7 @@ class Network:
 
     def log_probs(self, frames: np.ndarray, factor: int) -> np.ndarray:
         """Head 1 as (steps, classes), from every frame of a clip as (T, H, W, 3)."""
-        return self.read(self.extract(frames[::factor]), factor)
+        return self.read(self.extract(frames[::factor]), factor).decoded
 
     def extract(self, frames: Iterable[np.ndarray]) -> np.ndarray:
         """The (frames, c) features of (H, W, 3) frames."""
@@ -55,8 +65,8 @@ class Network:
     def extract_stream(self, stream: Iterable[np.ndarray | Mark]) -> Iterator[tuple[Mark, np.ndarray]]:
         return extract_stream(self.backbone, self._variables, stream)
 
-    def read(self, features: np.ndarray, factor: int, method: str = "tsrnet") -> np.ndarray:
-        """Head 1's (steps, classes) log-probabilities, from the (kept, c) features of frames 0, factor, ..."""
+    def read(self, features: np.ndarray, factor: int, method: str = "tsrnet") -> Reading:
+        """What the temporal model makes of the (kept, c) features of frames 0, factor, ..."""
         size = _padded_size(len(features) * factor)
         kept = -(-size // factor)
         lengths = np.array([len(features)], np.int32)
@@ -65,9 +75,9 @@ class Network:
         upsampler, variables = self._upsampler(method, factor)
         rebuilt = _upsample(upsampler, size, variables, sparse)
         log_probs, steps = jax.device_get(_read(self.backbone, self._variables, rebuilt, sparse.dense_lengths))
-        if not np.isfinite(log_probs[0, : steps[0]]).all():
+        if not np.isfinite(log_probs[:, :steps]).all():
             raise InputError("The model's output is not finite: its weights are damaged, or its training diverged")
-        return log_probs[0, : steps[0]]
+        return Reading(*log_probs[:, :steps])
 
     def _upsampler(self, method: str, factor: int) -> tuple[Upsampler, Variables]:
         if factor == 1 or method in BASELINES:

@@ -84,7 +84,7 @@ def compare(original: Recognizer, quantised: Recognizer, sources: Sequence[Sourc
         exact, rough = (network.extract(clip) for network in networks)
         products.append([(a * b).sum(axis=1) for a, b in ((exact, exact), (exact, rough), (rough, rough))])
         before, after = (
-            [model.vocabulary[label - 1] for label in decode(network.read(features, model.factor), model.beam_width)]
+            [*map(str, decode(network.read(features, model.factor).decoded, model.beam_width))]
             for network, features in zip(networks, (exact, rough), strict=True)
         )
         changed += sum(edit.kind != "correct" for edit in align(before, after))

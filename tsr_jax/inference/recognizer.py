@@ -18,7 +18,7 @@ from tsr_jax.data.parallel import chained
 from tsr_jax.errors import InputError, name_some
 from tsr_jax.inference.folder import Model
 from tsr_jax.inference.formats import Gloss, Transcript
-from tsr_jax.inference.network import Network
+from tsr_jax.inference.network import Network, Reading
 from tsr_jax.inference.pieces import read_pieces, read_whole
 from tsr_jax.inference.timing import stitch, widen
 from tsr_jax.inference.windows import Windows
@@ -89,8 +89,8 @@ class Recognizer:
                 if isinstance(piece, InputError):
                     return piece
                 for window in windows.add(piece, features):
-                    log_probs = self.network.read(window.features, factor)
-                    found = self.transcribe(log_probs, window.stop - window.start, first + window.start)
+                    reading = self.network.read(window.features, factor)
+                    found = self.transcribe(reading, window.stop - window.start, first + window.start)
                     stitch(glosses, found, (first + window.start) / fps, (first + previous_stop) / fps)
                     previous_stop = window.stop
                 if piece.last:
@@ -115,7 +115,7 @@ class Recognizer:
         return [results[index] for index in range(len(clips))]
 
     def _force(
-        self, source: Source, glosses: Sequence[str], log_probs: np.ndarray, count: int
+        self, source: Source, glosses: Sequence[str], reading: Reading, count: int
     ) -> Transcript | InputError:
         fps, classes = self.model.preprocessing.fps, self.model.class_by_gloss()
         # Text output writes a space inside a gloss as an underscore.
@@ -124,26 +124,30 @@ class Recognizer:
         where = f"{source.path}" + f" from {source.start:g} s" * bool(source.start)
         if unknown := sorted(set(glosses) - classes.keys()):
             return InputError(f"{where}: the model does not know {name_some(unknown)}")
-        if not 0 < steps_needed(glosses) <= len(log_probs):
+        if not 0 < steps_needed(glosses) <= len(reading.decoded):
             return InputError(
-                f"{where}: {count / fps:.2f} s hold 1 to {len(log_probs)} glosses, less one for each repeat"
+                f"{where}: {count / fps:.2f} s hold 1 to {len(reading.decoded)} glosses, less one for each repeat"
             )
         first, _ = source.frame_range(fps)
-        timed = self._time([classes[gloss] for gloss in glosses], log_probs, count, first)
+        timed = self._time([classes[gloss] for gloss in glosses], reading, count, first)
         return Transcript(str(source.path), timed, first / fps, (first + count) / fps)
 
-    def transcribe(self, log_probs: np.ndarray, count: int, first: int = 0) -> list[Gloss]:
-        """Decodes the (steps, classes) log-probabilities of `count` frames from frame `first`."""
-        return self._time(decode(log_probs, self.model.beam_width), log_probs, count, first)
+    def transcribe(self, reading: Reading, count: int, first: int = 0) -> list[Gloss]:
+        """Decodes the reading of `count` frames from frame `first`."""
+        return self._time(decode(reading.decoded, self.model.beam_width), reading, count, first)
 
-    def _time(self, labels: Sequence[int], log_probs: np.ndarray, count: int, first: int) -> list[Gloss]:
+    def _time(self, labels: Sequence[int], reading: Reading, count: int, first: int) -> list[Gloss]:
         fps, temporal = self.model.preprocessing.fps, self.network.backbone.temporal
-        spans = label_spans(log_probs, labels)
-        frames = np.minimum(temporal.offset + np.reshape(spans, (-1, 2)) * temporal.stride, [count - 1, count])
+        steps = np.reshape(label_spans(reading.local, labels), (-1, 2))
+        frames = np.minimum(temporal.offset + steps * temporal.stride, [count - 1, count])
         times = np.round(first / fps + widen(frames / fps, count / fps), 3).tolist()
+        peaks = [
+            reading.decoded[slice(*span), label].max()
+            for label, span in zip(labels, label_spans(reading.decoded, labels), strict=True)
+        ]
         return [
-            Gloss(self.model.vocabulary[label - 1], start, end, round(math.exp(log_probs[begin:stop, label].max()), 4))
-            for label, (begin, stop), (start, end) in zip(labels, spans, times, strict=True)
+            Gloss(self.model.vocabulary[label - 1], start, end, round(math.exp(peak), 4))
+            for label, (start, end), peak in zip(labels, times, peaks, strict=True)
         ]
 
     def log_probs(self, frames: np.ndarray, factor: int | None = None) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from tsr_jax.inference.formats import Gloss
 
 # CTC emits a gloss at a step or two. The sign reaches this much further each way, unless it meets its neighbour.
-REACH_SECONDS = 0.1
+REACH_SECONDS = 0.2
 # Two windows mean the same sign if they give one gloss this close in time.
 SAME_SECONDS = 0.4
 

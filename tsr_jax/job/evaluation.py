@@ -45,8 +45,8 @@ def recognise(
     clips = recognizer.network.extract_stream(chained(map(load, mine), store.workers))
     for record, features in progress_bar(clips, f"Scoring {split} at factor {factor}", "clip", total=len(mine)):
         for method in methods:
-            log_probs = recognizer.network.read(features, factor, method)
-            hypotheses[method][corpus.clips[record].id] = recognizer.transcribe(log_probs, int(store.lengths[record]))
+            reading = recognizer.network.read(features, factor, method)
+            hypotheses[method][corpus.clips[record].id] = recognizer.transcribe(reading, int(store.lengths[record]))
 
     references = {corpus.clips[record].id: corpus.clips[record].glosses for record in records}
     results = {}
