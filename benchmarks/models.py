@@ -52,7 +52,7 @@ def inference(pair: Pair, lengths: Sequence[int]) -> Iterator[Row]:
     runs, tunings = {"plain": peer(base.conv2d)}, {}
     for kind in ("float32", "int8") if ON_CPU else ("bfloat16",):
         tunings[kind], extract = best_extractor(pair, bfloat16=kind != "float32")
-        runs[f"ours {kind}"] = functools.partial(pair.network(kind == "int8").log_probs, factor=factor)
+        runs[f"ours {kind}"] = pair.inference(kind == "int8")
         runs[f"tuned {kind}"] = peer(extract, tunings[kind].bfloat16)
         if ON_CPU and find_spec("onnxruntime"):
             runs[f"onnx {kind}"] = peer(onnx_runtime(pair.base.conv2d, pictures(24, pair.spec.side), kind == "int8"))

@@ -1,5 +1,7 @@
 """Our networks and the peer's with the same weights, and our side of inference and training."""
 
+from collections.abc import Callable
+
 import jax
 import numpy as np
 import torch
@@ -11,13 +13,13 @@ from tsr_jax.data.plan import Augmentation, BatchPlan
 from tsr_jax.inference.network import Network
 from tsr_jax.inference.torch_names import TSRNET_RULES, Rules, backbone_rules, from_torch
 from tsr_jax.models.backbone import Variables, backbone_shapes, init_upsampler
-from tsr_jax.models.catalog import Architecture, TrainedUpsampler, create_backbone
+from tsr_jax.models.catalog import Architecture, Method, TrainedUpsampler, create_backbone
 from tsr_jax.models.folding import fold_batch_norm
 from tsr_jax.models.int8 import observe, quantise
 from tsr_jax.models.tsrnet import TSRNet
 from tsr_jax.runtime import compute_dtype
 from tsr_jax.training.state import create_optimiser, create_state
-from tsr_jax.training.steps import Objective, create_train_step
+from tsr_jax.training.steps import EVERY_FRAME, Objective, create_train_step
 
 PAPER = Augmentation(flip=0.5, stretch=0.2, min_frames=32, max_frames=230, multiple=4)
 SMALL_RULES: Rules = [
@@ -48,6 +50,7 @@ class Pair:
     def __init__(self, spec: Spec):
         torch.manual_seed(0)
         self.spec, self.architecture = spec, Architecture(*spec[:3])
+        self.method = Method("tsrnet", spec.factor)
         self.base, self.tsrnet = spec.create()
         self.backbone = create_backbone(self.architecture, spec.classes, {}, dtype=compute_dtype("auto"))
 
@@ -77,15 +80,22 @@ class Pair:
             state["conv2d.conv1.weight"] = np.moveaxis(state["conv2d.conv1.weight"], 1, -1).reshape(16, -1)
         return from_torch(state, backbone_shapes(self.backbone, self.spec.side), rules, "peer")
 
-    def upsamplers(self) -> dict[tuple[str, int], TrainedUpsampler]:
-        return {("tsrnet", self.spec.factor): TrainedUpsampler("depthwise", self.variables(self.tsrnet))}
+    def upsamplers(self) -> dict[Method, TrainedUpsampler]:
+        return {self.method: TrainedUpsampler("depthwise", self.variables(self.tsrnet))}
 
     def quantised(self) -> Variables:
         variables = self.variables(self.base)
         return quantise(variables, [jax.device_get(observe(self.backbone, variables, pictures(24, self.spec.side)))])
 
-    def network(self, int8: bool = False) -> Network:
-        return Network(self.backbone, self.quantised() if int8 else self.variables(self.base), self.upsamplers())
+    def inference(self, int8: bool = False) -> Callable[[np.ndarray], np.ndarray]:
+        """What `Recognizer.log_probs` does, without the imports that reading files needs."""
+        network = Network(self.backbone, self.quantised() if int8 else self.variables(self.base), self.upsamplers())
+
+        def log_probs(clip: np.ndarray) -> np.ndarray:
+            features = network.extract(clip[:: self.spec.factor])
+            return network.read(features, range(0, len(clip), self.spec.factor), len(clip), self.method).decoded
+
+        return log_probs
 
     def batches(self, stage: int, lengths: np.ndarray, batch_size: int, augmentation: Augmentation = PAPER) -> Batches:
         """Batches of the clips `pictures(length, side, clip)`, with a gloss for every 12 frames."""
@@ -107,7 +117,7 @@ class OurTrainer:
         optimiser = create_optimiser(LEARNING_RATE, WEIGHT_DECAY, (), 1.0)
         self.state = jax.jit(lambda variables: create_state(optimiser, variables))(variables)
         self.frozen = jax.device_put(fold_batch_norm(pair.backbone, pair.variables(pair.base))) if stage == 2 else None
-        upsampler, is_vac = TSRNet(pair.spec.factor) if stage == 2 else None, pair.spec.base == "vac"
+        upsampler, is_vac = TSRNet(pair.spec.factor) if stage == 2 else EVERY_FRAME, pair.spec.base == "vac"
         self.step = create_train_step(Objective(pair.backbone, upsampler, 25 * is_vac, not is_vac), optimiser)
 
     def start(self, batch: Batch) -> jax.Array:

@@ -34,7 +34,7 @@ from tsr_jax.models.tsrnet import TSRNet
 from tsr_jax.training.loop import STEPS_IN_FLIGHT
 from tsr_jax.training.memory import step_bytes
 from tsr_jax.training.state import create_optimiser, create_state
-from tsr_jax.training.steps import Objective, create_train_step
+from tsr_jax.training.steps import EVERY_FRAME, Objective, create_train_step
 
 
 def _output(*arguments: object) -> list[str]:
@@ -51,7 +51,7 @@ def commands(pair: Pair, lengths: Sequence[int], folder: Path) -> Iterator[Row]:
     """`predict` on a 360p video, from launch to exit, once its compiled programs are cached. Both decode greedily."""
     spec, glosses = pair.spec, tuple(map(str, range(1, pair.spec.classes)))
     preprocessing = Preprocessing(spec.side, 32, "squash", "bilinear", 25)
-    model = Model(pair.architecture, glosses, preprocessing, pair.variables(pair.base), pair.upsamplers(), spec.factor)
+    model = Model(pair.architecture, glosses, preprocessing, pair.variables(pair.base), pair.upsamplers(), pair.method)
     save_model(replace(model, beam_width=1, sentence_frames=max(lengths)), folder / "model")
     torch.save({"spec": tuple(spec), "states": [pair.base.state_dict(), pair.tsrnet.state_dict()]}, folder / "peer.pt")
     for length in lengths:
@@ -69,8 +69,7 @@ def _pan() -> list[np.ndarray]:
 
 
 def beam(pair: Pair) -> Iterator[Row]:
-    network, clip = pair.network(int8=ON_CPU), pictures(200, pair.spec.side, pair.spec.side)
-    infer = functools.partial(network.log_probs, clip, pair.spec.factor)
+    infer = functools.partial(pair.inference(int8=ON_CPU), pictures(200, pair.spec.side, pair.spec.side))
     times = race({"infer": infer, "beam": functools.partial(beam_search, infer(), 10)}, lambda _: None)
     share = f"{1000 * times['beam']:.1f} ms, {times['beam'] / times['infer']:.1%} of the fastest inference"
     yield f"Beam search, {pair.spec.classes} classes, 200 frames", share
@@ -125,7 +124,7 @@ def memory(pair: Pair) -> Iterator[Row]:
     optimiser, base = create_optimiser(1e-4, 1e-4, (), 1), backbone_shapes(backbone, pair.spec.side)
     tsrnet = TSRNet(pair.spec.factor)
     added = jax.eval_shape(lambda: init_upsampler(tsrnet, pair.base.features, jax.random.key(0)))
-    for stage, upsampler, trained, frozen in ((1, None, base, None), (2, tsrnet, added, base)):
+    for stage, upsampler, trained, frozen in ((1, EVERY_FRAME, base, None), (2, tsrnet, added, base)):
         batches = pair.batches(stage, phoenix_lengths(), 2)
         state = jax.eval_shape(functools.partial(create_state, optimiser), trained)
         step, largest = create_train_step(Objective(backbone, upsampler), optimiser), batches.plan.buckets[-1]

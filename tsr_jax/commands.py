@@ -37,7 +37,7 @@ def job(flags: Namespace) -> None:
     if flags.command == "prepare":
         result = open_inputs(request, workdir).prepare()
     else:
-        result = format_table(rescore(request, workdir, model) if flags.command else run(request, workdir))
+        result = format_table(rescore(request, workdir, model) if flags.command else run(request, workdir).rows)
     if hosts.is_leader():
         print(result)
     if not flags.command:
@@ -54,7 +54,7 @@ def _sources(flags: Namespace) -> list[Source]:
 def predict(flags: Namespace) -> None:
     sources, output = _sources(flags), Output(flags.format, flags.out, flags.inputs)
     recognizer = tsr_jax.load(flags.model, code=flags.code, precision=flags.precision)
-    output.write(recognizer.predict_all(sources, flags.factor))
+    output.write(recognizer.predict_all(sources, recognizer.model.choose(flags.factor, flags.method)))
 
 
 def align(flags: Namespace) -> None:
@@ -71,7 +71,7 @@ def align(flags: Namespace) -> None:
         clips = [(source, flags.glosses.split())]
     output = Output(flags.format, flags.out, [str(source.path) for source, _ in clips])
     recognizer = tsr_jax.load(flags.model, code=flags.code, precision=flags.precision)
-    output.write(recognizer.align_all(clips, flags.factor))
+    output.write(recognizer.align_all(clips, recognizer.model.choose(flags.factor, flags.method)))
 
 
 def serve(flags: Namespace) -> None:
@@ -104,7 +104,7 @@ def import_checkpoint(flags: Namespace) -> None:
     network, frames = model.architecture, model.preprocessing
     print(
         f"Imported {network.base} ({network.extractor}, width {network.width}, {len(model.vocabulary)} glosses, "
-        f"factor {model.factor}) into {flags.out}.\nFrames are squashed to {frames.size + frames.margin} px "
+        f"factor {model.own.factor}) into {flags.out}.\nFrames are squashed to {frames.size + frames.margin} px "
         f"({frames.interpolation}) and cropped to {frames.size} px, at {frames.fps:g} fps."
     )
 
@@ -123,7 +123,7 @@ def quantize(flags: Namespace) -> None:
     report = compare(original, Recognizer(model, load_code(flags.code), "float32"), sources)
     save_model(model, flags.out)
     print(
-        f"Wrote {flags.out}. On the {len(sources)} clips that it was calibrated on, at factor {model.factor}:\n"
+        f"Wrote {flags.out}. On the {len(sources)} clips that it was calibrated on, at factor {model.own.factor}:\n"
         f"Feature cosine: mean {report.mean_cosine:.4f}, lowest {report.lowest_cosine:.4f}; "
         f"relative error {report.relative_error:.1%}\nGlosses changed: {report.changed} of {report.glosses}"
     )

@@ -63,6 +63,7 @@ def _add_input_flags(parser: argparse.ArgumentParser, count: Any, about: str) ->
 
 def _add_output_flags(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument("--factor", type=_positive(int), help="run the CNN on one frame in N (default: the model's)")
+    parser.add_argument("--method", help="nearest, linear, tsrnet, lean or adaptive (default: the model's)")
     parser.add_argument("--format", choices=FORMATS, default=default)
     parser.add_argument("--out", type=_path, help="a new file; for vtt, srt or eaf of several videos, a folder")
     parser.add_argument("--precision", choices=PRECISIONS, default="auto")

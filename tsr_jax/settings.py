@@ -30,6 +30,7 @@ CHOICES = {
     "data.fit": ("pad", "squash"),
     "data.interpolation": ("area", "bilinear", "lanczos"),
     "stage2.sampling": ("proportional", "equal", "random"),
+    "stage2.method": ("tsrnet", "lean", "adaptive"),
     "stage2.loss": ("ctc", "l2"),
     "stage2.block": ("depthwise", "depthwise_relu_first", "ordinary", "ordinary_relu_first"),
 }
@@ -40,6 +41,7 @@ RANGES = {
     **dict.fromkeys(("max_fps", "folder_fps"), (0.1, 1000)),
     "seed": (0, 2**31 - 1),
     "factor": (1, 64),
+    "max_factor": (2, 64),
     "size": (8, 1024),
     "margin": (0, 1024),
     "fps": (0, 1000),

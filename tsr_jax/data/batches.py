@@ -16,6 +16,7 @@ class Batch(NamedTuple):
     slots: np.ndarray  # (clips, kept), each kept frame's row among the packs' features
     positions: np.ndarray  # (clips, kept), its place in its clip
     lengths: np.ndarray  # (clips,), frames kept
+    dense_lengths: np.ndarray  # (clips,), steps to rebuild
     labels: np.ndarray  # (clips, n)
     label_lengths: np.ndarray  # (clips,)
     # For a loss against the true features: every frame's row, (clips, kept * factor), and the (clips,) counts.
@@ -65,7 +66,9 @@ class Batches:
     def pack(self, clips: Sequence[ClipPlan], bucket: Bucket, step: int) -> Batch:
         loaded = [clip.frames if self.with_dense else clip.frames[clip.kept] for clip in clips]
         counts = [len(frames) for frames in loaded]
-        capacity = bucket.total * (self.plan.factor if self.with_dense else 1)
+        # Where the factor varies, the frames kept say little about the number of all frames.
+        kept = bucket.longest * len(clips) if self.with_dense and self.plan.max_factor else bucket.total
+        capacity = kept * (self.plan.factor if self.with_dense else 1)
         packs, rows, targets = self._allocate(sum(counts), capacity, step)
         slots = np.split(rows, np.cumsum(counts)[:-1])
 
@@ -86,7 +89,10 @@ class Batches:
         positions, lengths = self._join([clip.kept for clip in clips], bucket.longest)
         most = self.plan.join * max(map(len, self.labels))
         labels, label_lengths = self._join([self.labels[clip.clip] for clip in clips], most)
-        return Batch(packs, self._join(slots, bucket.longest)[0], positions, lengths, labels, label_lengths, dense)
+        exact = np.array([len(clip.frames) for clip in clips], np.int32)
+        dense_lengths = exact if self.plan.max_factor else lengths * self.plan.factor
+        padded_slots, _ = self._join(slots, bucket.longest)
+        return Batch(packs, padded_slots, positions, lengths, dense_lengths, labels, label_lengths, dense)
 
     def _join(self, by_clip: Sequence[Sequence[int] | np.ndarray], size: int) -> tuple[np.ndarray, np.ndarray]:
         return pad_rows([np.concatenate(row) for row in self.plan.rows(by_clip)], size)

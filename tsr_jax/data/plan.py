@@ -7,6 +7,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from tsr_jax.data.sampling import follow_motion, sample_positions
+
 BUCKET_SAMPLES = 2000
 T = TypeVar("T")
 
@@ -42,18 +44,12 @@ class Bucket(NamedTuple):
     longest: int
 
 
-def sample_positions(length: int, factor: int, sampling: str, rng: np.random.Generator) -> np.ndarray:
-    """The ceil(length / factor) ascending positions that a sampler keeps."""
-    starts = np.arange(0, length, factor)
-    if sampling == "equal":
-        return starts
-    if sampling == "random":
-        return np.sort(rng.choice(length, len(starts), replace=False))
-    return starts + rng.integers(factor, size=len(starts)) * (starts + factor <= length)
-
-
 class BatchPlan:
-    """Plans any step on its own, so the step number is all that resuming needs."""
+    """Plans any step on its own, so the step number is all that resuming needs.
+
+    With `max_factor`, each clip draws its own factor, from `factor` up. With each clip's `motion`, the kept frames
+    follow that, and `sampling` is not used.
+    """
 
     def __init__(
         self,
@@ -67,9 +63,12 @@ class BatchPlan:
         factor: int = 1,
         sampling: str = "equal",
         join: int = 1,
+        max_factor: int = 0,
+        motion: Sequence[np.ndarray] = (),
     ):
         self.lengths, self.seed, self.augmentation, self.margin = lengths, seed, augmentation, margin
         self.factor, self.sampling, self.join = factor, sampling, join
+        self.max_factor, self.motion = max_factor, motion
         self.batch_size = min(batch_size, len(lengths))
         self.steps_per_epoch = math.ceil(len(lengths) / self.batch_size)
         self.buckets = self._choose_buckets(shapes)
@@ -87,18 +86,27 @@ class BatchPlan:
         plans = []
         for clip, length in zip(chosen.tolist(), stretched.tolist(), strict=True):
             frames = np.sort(rng.choice(self.lengths[clip], length, replace=length > self.lengths[clip]))
-            kept = sample_positions(length, self.factor, self.sampling, rng)
+            factor = int(self._factors(rng, ()))
+            if self.motion:
+                travelled = np.cumsum(self.motion[clip])[frames]
+                kept = follow_motion(np.diff(travelled, prepend=travelled[0]), factor, rng.random())
+            else:
+                kept = sample_positions(length, factor, self.sampling, rng)
             top, left = rng.integers(self.margin + 1, size=2).tolist()
             plans.append(ClipPlan(clip, frames, kept, (top, left), rng.random() < self.augmentation.flip))
         return plans
+
+    def _factors(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return rng.integers(self.factor, self.max_factor + 1, shape) if self.max_factor else np.full(shape, self.factor)
 
     def rows(self, clips: Sequence[T]) -> list[Sequence[T]]:
         """The clips of a batch in groups, each of which the temporal model reads end to end as one."""
         return [clips[start : start + self.join] for start in range(0, len(clips), self.join)]
 
     def bucket(self, clips: list[ClipPlan]) -> Bucket:
-        kept = [sum(len(clip.kept) for clip in row) for row in self.rows(clips)]
-        return next(bucket for bucket in self.buckets if sum(kept) <= bucket.total and max(kept) <= bucket.longest)
+        total = sum(len(clip.kept) for clip in clips)
+        longest = max(sum(-(-len(clip.frames) // self.factor) for clip in row) for row in self.rows(clips))
+        return next(bucket for bucket in self.buckets if total <= bucket.total and longest <= bucket.longest)
 
     def _choose_buckets(self, count: int) -> list[Bucket]:
         """At most `count` shapes, smallest first: the worst case, and those that save most on sample batches."""
@@ -106,8 +114,9 @@ class BatchPlan:
         # A fixed seed, so that runs with other seeds share their compiled steps.
         rng = np.random.default_rng(0)
         lengths = np.array([rng.choice(self.lengths, self.batch_size, replace=False) for _ in range(BUCKET_SAMPLES)])
-        kept = -(-self.augmentation.lengths(lengths, rng.uniform(-1, 1, lengths.shape)) // self.factor)
-        totals, longests = kept.sum(axis=1), np.max([np.sum(row, axis=0) for row in self.rows([*kept.T])], axis=0)
+        lengths = self.augmentation.lengths(lengths, rng.uniform(-1, 1, lengths.shape))
+        totals = (-(-lengths // self._factors(rng, lengths.shape))).sum(axis=1)
+        longests = np.max([np.sum(row, axis=0) for row in self.rows([*-(-lengths.T // self.factor)])], axis=0)
 
         candidates = [
             Bucket(int(total), int(np.quantile(longests[totals <= total], share, method="higher")))

@@ -5,6 +5,7 @@ It holds no labels or splits, so editing those never costs another pass over the
 
 import contextlib
 import itertools
+import json
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,13 +17,14 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from tsr_jax.data.clips import Clip
+from tsr_jax.data.motion import motion_of, thumbnail
 from tsr_jax.data.parallel import chained
 from tsr_jax.data.preprocess import Preprocessing
 from tsr_jax.data.sharing import exclusive, mirror
 from tsr_jax.data.survey import Footage, digest_of
 from tsr_jax.data.video import LazyFrame, read_frames, read_stretches
 from tsr_jax.errors import InputError, raise_faults
-from tsr_jax.files import is_remote, local_dir, read_json, read_versioned, write_json
+from tsr_jax.files import is_remote, local_dir, read_json, read_versioned, write_atomically
 from tsr_jax.progress import log, progress_bar
 
 FORMAT = 1
@@ -39,7 +41,9 @@ class Store:
 
     def __init__(self, folder: Path, records: Sequence[int], preprocessing: Preprocessing, workers: int):
         self.folder, self.preprocessing, self._records, self.workers = folder, preprocessing, records, workers
-        self.lengths = np.array(read_versioned(folder / "index.json", FORMAT)["lengths"])[records]
+        motion = read_versioned(folder / "index.json", FORMAT)["motion"]
+        self.motion = [np.array(motion[record]) for record in records]  # a value for each frame of each clip
+        self.lengths = np.array([*map(len, self.motion)])
         self._source = tfds.builder_from_directory(folder).as_data_source("clips")
 
     def pictures(
@@ -62,7 +66,7 @@ def prepare_store(
     """Opens the store of this content and preprocessing, after writing whatever is missing of it."""
     # In order of content, so that reordering or renaming clips finds the same store.
     order = sorted(range(len(clips)), key=lambda n: (footage[n].video, clips[n].source.start, footage[n].digest))
-    name = f"store-{digest_of(([footage[index].digest for index in order], preprocessing))}"
+    name = f"store-{digest_of(([footage[index].digest for index in order], preprocessing, FORMAT))}"
     folder = local_dir(data_dir) / name
 
     def prepare() -> None:
@@ -79,17 +83,22 @@ def prepare_store(
     return Store(folder, np.argsort(order).tolist(), preprocessing, workers)
 
 
-def _jpeg(frame: LazyFrame) -> bytes:
-    return cv2.imencode(".jpg", cv2.cvtColor(frame(), cv2.COLOR_RGB2BGR), JPEG_OPTIONS)[1].tobytes()
+def _jpeg(square: np.ndarray) -> bytes:
+    return cv2.imencode(".jpg", cv2.cvtColor(square, cv2.COLOR_RGB2BGR), JPEG_OPTIONS)[1].tobytes()
 
 
-def _encode(clips: list[Clip], preprocessing: Preprocessing) -> Iterator[list[bytes] | InputError]:
-    """The frames of each of one video's clips. A fault is that of every clip from there on."""
+def _encode(clips: list[Clip], preprocessing: Preprocessing) -> Iterator[tuple[list[bytes], list[int]] | InputError]:
+    """The frames and motion of each of one video's clips. A fault is that of every clip from there on."""
+
+    def keep(_: int, frame: LazyFrame) -> tuple[bytes, np.ndarray]:
+        square = frame()
+        return _jpeg(square), thumbnail(preprocessing.crop(square))
+
     done = 0
     try:
-        for frames in read_stretches([clip.source for clip in clips], preprocessing, lambda _, frame: _jpeg(frame)):
+        for frames in read_stretches([clip.source for clip in clips], preprocessing, keep):
             done += 1
-            yield frames
+            yield [jpeg for jpeg, _ in frames], motion_of([small for _, small in frames]).tolist()
     except InputError as error:
         yield from (InputError(f"{clip.origin}: {error}") for clip in clips[done:])
 
@@ -99,7 +108,7 @@ def _check_free_disk(clips: list[Clip], seconds: float, preprocessing: Preproces
     for clip in clips[:: len(clips) // 8 + 1]:
         # A fault is reported with all others, once the clip's turn comes.
         with contextlib.suppress(InputError):
-            sizes.append(len(_jpeg(next(read_frames(replace(clip.source, start=0.0), preprocessing)))))
+            sizes.append(len(_jpeg(next(read_frames(replace(clip.source, start=0.0), preprocessing))())))
     needed, free = 1.1 * np.mean(sizes or [0]) * seconds * preprocessing.fps, shutil.disk_usage(folder).free
     if needed > free:
         raise InputError(
@@ -129,8 +138,8 @@ def _write(clips: list[Clip], seconds: list[float], preprocessing: Preprocessing
     """Continues from the last whole shard. `index.json` appears last, and marks the store as whole."""
     folder.mkdir(exist_ok=True)
     progress = folder / "progress.json"
-    lengths = read_json(progress)["lengths"] if progress.exists() else []
-    done = len(lengths)
+    motion = read_json(progress)["motion"] if progress.exists() else []
+    done = len(motion)
     log.info(f"Preparing {len(clips) - done} of {len(clips)} clips in {folder}")
     _check_free_disk(clips[done:], sum(seconds[done:]), preprocessing, folder)
 
@@ -140,21 +149,22 @@ def _write(clips: list[Clip], seconds: list[float], preprocessing: Preprocessing
     encoded = iter(progress_bar(results, "Preparing", "clip", total=len(clips), initial=done))
 
     def shard() -> Iterator[dict[str, list[bytes]]]:
-        for frames in itertools.islice(encoded, CLIPS_PER_SHARD):
-            if isinstance(frames, InputError):
-                faults.append(str(frames))
+        for clip in itertools.islice(encoded, CLIPS_PER_SHARD):
+            if isinstance(clip, InputError):
+                faults.append(str(clip))
             elif not faults:
-                lengths.append(len(frames))
-                yield {"frames": frames}
+                motion.append(clip[1])
+                yield {"frames": clip[0]}
 
     for start in range(done, len(clips), CLIPS_PER_SHARD):
         writer.add_examples({"clips": shard()})
         if start + CLIPS_PER_SHARD < len(clips) and not faults:
-            write_json(progress, {"lengths": lengths})
+            write_atomically(progress, json.dumps({"motion": motion}))
     writer.close_all()
     if faults:
         # Mending the clips changes the store's key, so nothing would ever use this one.
         shutil.rmtree(folder)
         raise_faults("The corpus", faults)
-    write_json(folder / "index.json", {"format": FORMAT, "preprocessing": vars(preprocessing), "lengths": lengths})
+    index = {"format": FORMAT, "preprocessing": vars(preprocessing), "motion": motion}
+    write_atomically(folder / "index.json", json.dumps(index))
     progress.unlink(missing_ok=True)

@@ -14,9 +14,10 @@ from tsr_jax.data.preprocess import Preprocessing
 from tsr_jax.errors import InputError
 from tsr_jax.files import is_remote, read_versioned, write_atomically, write_json
 from tsr_jax.models.backbone import Variables
-from tsr_jax.models.catalog import Architecture, TrainedUpsampler
+from tsr_jax.models.catalog import BASELINES, DENSE, LEARNED, Architecture, Method, TrainedUpsampler
 
 FORMAT = 1
+MAX_FACTOR = 64
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,8 @@ class Model:
     vocabulary: tuple[str, ...]  # gloss i is class i + 1
     preprocessing: Preprocessing
     variables: Variables
-    upsamplers: dict[tuple[str, int], TrainedUpsampler] = field(default_factory=dict)  # by method and factor
-    factor: int = 1
+    upsamplers: dict[Method, TrainedUpsampler] = field(default_factory=dict)  # by `Method.key`
+    own: Method = DENSE  # what it predicts with unless told otherwise
     beam_width: int = 10
     trained_on: frozenset[str] = frozenset()  # fingerprints of videos, which may then never count as dev or test
     sentence_frames: int = 300  # the longest training clip; by default PHOENIX's
@@ -34,6 +35,24 @@ class Model:
     @property
     def classes(self) -> int:
         return len(self.vocabulary) + 1
+
+    def can_run(self, method: Method) -> bool:
+        return method.name not in LEARNED or method.key in self.upsamplers
+
+    def choose(self, factor: int | None = None, name: str | None = None) -> Method:
+        """The method for this factor: that of this name, or else the model's own, or else any that it has learned."""
+        factor = self.own.factor if factor is None else factor
+        if factor == 1:
+            return DENSE
+        if name not in (None, *BASELINES, *LEARNED) or not 1 < factor <= MAX_FACTOR:
+            raise InputError(
+                f"The factor must be 1 to {MAX_FACTOR}, and the method one of {', '.join(BASELINES + LEARNED)}"
+            )
+        names = [name] if name else sorted(LEARNED, key=lambda learned: learned != self.own.name)
+        for method in filter(self.can_run, (Method(each, factor) for each in names)):
+            return method
+        present = ", ".join(["1 (dense)", *(f"{n or 'any'} ({each})" for each, n in sorted(self.upsamplers))])
+        raise InputError(f"This model has no {name or 'upsampler'} for factor {factor}. Its factors are: {present}")
 
     def class_by_gloss(self) -> dict[str, int]:
         return {gloss: index for index, gloss in enumerate(self.vocabulary, start=1)}
@@ -82,10 +101,16 @@ def save_model(model: Model, folder: Path) -> None:
         return file
 
     upsamplers = [
-        {"method": method, "factor": factor, "block": block, "weights": store(f"{method}-x{factor}", variables)}
+        {
+            "method": method,
+            "factor": factor,
+            "block": block,
+            "weights": store(f"{method}-x{factor}".removesuffix("-x0"), variables),
+        }
         for (method, factor), (block, variables) in sorted(model.upsamplers.items())
     ]
-    record = {"factor": model.factor, "weights": store("backbone", model.variables), "upsamplers": upsamplers}
+    record = {"method": model.own.name, "factor": model.own.factor}
+    record |= {"weights": store("backbone", model.variables), "upsamplers": upsamplers}
     write_json(folder / "model.json", {"format": FORMAT, **record, **describe(model)})
     for stale in folder.iterdir():
         if re.fullmatch(r".*-[0-9a-f]{16}\.safetensors(\.\d+\.partial)?", stale.name) and stale.name not in files:
@@ -115,10 +140,14 @@ def load_model(folder: Path) -> Model:
 
     try:
         upsamplers = {
-            (entry["method"], entry["factor"]): TrainedUpsampler(entry["block"], weights(entry))
+            Method(entry["method"], entry["factor"]): TrainedUpsampler(entry["block"], weights(entry))
             for entry in record["upsamplers"]
         }
-        parts = {"variables": weights(record), "upsamplers": upsamplers, "factor": record["factor"]}
+        parts = {
+            "variables": weights(record),
+            "upsamplers": upsamplers,
+            "own": Method(record["method"], record["factor"]),
+        }
         return Model(**vars(read_description(record)) | parts)
     except (KeyError, TypeError) as error:
         raise InputError(f"{folder / 'model.json'}: an entry is missing or wrong ({error})") from error

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,10 +13,9 @@ from jax import Array
 from tsr_jax.errors import InputError
 from tsr_jax.inference.extraction import Mark, extract_stream
 from tsr_jax.models.backbone import Backbone, Variables
-from tsr_jax.models.catalog import BASELINES, TrainedUpsampler
+from tsr_jax.models.catalog import LEARNED, Method, TrainedUpsampler
 from tsr_jax.models.folding import fold_batch_norm
-from tsr_jax.models.tsrnet import TSRNet
-from tsr_jax.models.upsamplers import Nearest, Sparse, Upsampler
+from tsr_jax.models.upsamplers import Sparse, Upsampler
 
 
 class Reading(NamedTuple):
@@ -47,16 +46,10 @@ def _padded_size(steps: int) -> int:
 
 
 class Network:
-    def __init__(
-        self, backbone: Backbone, variables: Variables, upsamplers: Mapping[tuple[str, int], TrainedUpsampler]
-    ):
+    def __init__(self, backbone: Backbone, variables: Variables, upsamplers: Mapping[Method, TrainedUpsampler]):
         self.backbone, self._upsamplers = backbone, upsamplers
         self._variables = jax.device_put(fold_batch_norm(backbone, variables))
-        self._upsampler_variables: dict[tuple[str, int], Variables] = {}
-
-    def log_probs(self, frames: np.ndarray, factor: int) -> np.ndarray:
-        """Head 1 as (steps, classes), from every frame of a clip as (T, H, W, 3)."""
-        return self.read(self.extract(frames[::factor]), factor).decoded
+        self._upsampler_variables: dict[Method, Variables] = {}
 
     def extract(self, frames: Iterable[np.ndarray]) -> np.ndarray:
         """The (frames, c) features of (H, W, 3) frames."""
@@ -65,24 +58,24 @@ class Network:
     def extract_stream(self, stream: Iterable[np.ndarray | Mark]) -> Iterator[tuple[Mark, np.ndarray]]:
         return extract_stream(self.backbone, self._variables, stream)
 
-    def read(self, features: np.ndarray, factor: int, method: str = "tsrnet") -> Reading:
-        """What the temporal model makes of the (kept, c) features of frames 0, factor, ..."""
-        size = _padded_size(len(features) * factor)
-        kept = -(-size // factor)
-        lengths = np.array([len(features)], np.int32)
-        padded: Any = np.pad(features, ((0, kept - len(features)), (0, 0)))[None]
-        sparse = Sparse(*jax.device_put((padded, np.arange(kept)[None] * factor, lengths, lengths * factor)))
-        upsampler, variables = self._upsampler(method, factor)
+    def read(self, features: np.ndarray, positions: Sequence[int], count: int, method: Method) -> Reading:
+        """What the temporal model makes of a clip of `count` frames, from the (kept, c) features at `positions`."""
+        length = method.dense_length(count)
+        size = _padded_size(max(length, (len(features) - 1) * method.factor + 1))
+        filler = -(-size // method.factor) - len(features)
+        padded = np.pad(features, ((0, filler), (0, 0)))[None], np.pad(positions, (0, filler))[None]
+        sparse = Sparse(*jax.device_put((*padded, np.array([len(features)]), np.array([length]))))
+        upsampler, variables = self._upsampler(method)
         rebuilt = _upsample(upsampler, size, variables, sparse)
         log_probs, steps = jax.device_get(_read(self.backbone, self._variables, rebuilt, sparse.dense_lengths))
         if not np.isfinite(log_probs[:, :steps]).all():
             raise InputError("The model's output is not finite: its weights are damaged, or its training diverged")
         return Reading(*log_probs[:, :steps])
 
-    def _upsampler(self, method: str, factor: int) -> tuple[Upsampler, Variables]:
-        if factor == 1 or method in BASELINES:
-            return BASELINES.get(method, Nearest)(factor), {}
-        block, variables = self._upsamplers[method, factor]
-        if (method, factor) not in self._upsampler_variables:
-            self._upsampler_variables[method, factor] = jax.device_put(variables)
-        return TSRNet(factor, block), self._upsampler_variables[method, factor]
+    def _upsampler(self, method: Method) -> tuple[Upsampler, Variables]:
+        if method.name not in LEARNED:
+            return method.upsampler(), {}
+        block, variables = self._upsamplers[method.key]
+        if method.key not in self._upsampler_variables:
+            self._upsampler_variables[method.key] = jax.device_put(variables)
+        return method.upsampler(block), self._upsampler_variables[method.key]

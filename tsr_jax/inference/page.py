@@ -51,7 +51,7 @@ def create_page(recognizer: Recognizer, scratch: Path) -> gr.Blocks:
         if not video:
             return "", "", "", None
         started = time.perf_counter()
-        (result,) = recognizer.predict_all([Source(Path(video))], factor)
+        (result,) = recognizer.predict_all([Source(Path(video))], recognizer.model.choose(factor))
         if isinstance(result, InputError):
             return "", "", str(result).replace(video, Path(video).name), None
         took = f"{time.perf_counter() - started:.2f} s for {result.end:.1f} s of video, at factor {factor}"
@@ -68,9 +68,10 @@ def create_page(recognizer: Recognizer, scratch: Path) -> gr.Blocks:
             unmirrored = gr.WebcamOptions(mirror=False)
             clip = gr.Video(label="Clip", webcam_options=unmirrored, include_audio=True, height=400, elem_id="clip")
             with gr.Column():
-                factors = sorted({1, *(factor for _, factor in recognizer.model.upsamplers)})
+                own, trained = recognizer.model.own.factor, [factor for _, factor in recognizer.model.upsamplers]
+                factors = sorted({1, own, *trained, *((2, 3, 4, 6, 8, 12) if 0 in trained else ())} - {0})
                 about = "The CNN runs on one frame in this many"
-                factor = gr.Radio(factors, value=recognizer.model.factor, label="Factor", info=about)
+                factor = gr.Radio(factors, value=own, label="Factor", info=about)
                 glosses, status = gr.Textbox(label="Glosses"), gr.Textbox(label="Time taken")
                 files = gr.File(label="Subtitles and ELAN", file_count="multiple", interactive=False)
         outputs = [gr.HTML(elem_id="timeline"), glosses, status, files]

@@ -1,5 +1,6 @@
 """Streams for `extract_stream`: the frames that the extractor sees, and marks that say where they lie."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -7,13 +8,16 @@ import cv2
 import numpy as np
 
 from tsr_jax.data.clips import Source
+from tsr_jax.data.motion import motion_of, thumbnail
 from tsr_jax.data.preprocess import Preprocessing
+from tsr_jax.data.sampling import follow_motion
 from tsr_jax.data.video import LazyFrame, read_frames, read_stretches
 from tsr_jax.errors import InputError
+from tsr_jax.models.catalog import Method
 
 MAX_HOURS = 24
 # The signer moves if, over this long, any cell of a thumbnail changes by this many grey levels.
-MOVE_SECONDS, MOVE_LEVELS, THUMBNAIL_SIDE = 0.1, 16, 24
+MOVE_SECONDS, MOVE_LEVELS = 0.1, 16
 
 
 class Piece(NamedTuple):
@@ -25,53 +29,73 @@ class Piece(NamedTuple):
     last: bool
 
 
+def kept_of(pictures: Sequence[np.ndarray] | np.ndarray, method: Method) -> list[int]:
+    """The positions that a method keeps of a clip. Only `adaptive` looks at the (H, W, 3) pictures."""
+    if method.name == "adaptive":
+        return follow_motion(motion_of([*map(thumbnail, pictures)]), method.factor).tolist()
+    return list(range(0, len(pictures), method.factor))
+
+
 def read_pieces(
-    source: Source, preprocessing: Preprocessing, factor: int, size: int
+    source: Source, preprocessing: Preprocessing, method: Method, size: int
 ) -> Iterator[np.ndarray | Piece | InputError]:
-    """One frame in `factor`, with a piece after each `size` frames. A fault ends the stream."""
-    positions: list[int] = []
-    moves: list[tuple[int, int]] = []
-    looked, before = 0, None
+    """The frames kept, with a piece after each `size` frames. A fault ends the stream."""
+    piece, stop, looked, before = None, 0, 0, None
+
+    def kept(frames: Iterator[tuple[int, LazyFrame]]) -> Iterator[tuple[int, np.ndarray]]:
+        nonlocal stop
+        held = []
+        for index, frame in frames:
+            stop = index + 1
+            if method.name == "adaptive":
+                held.append((index, preprocessing.crop(frame())))
+            elif index % method.factor == 0:
+                yield index, preprocessing.crop(frame())
+        if held:
+            yield from (held[place] for place in kept_of([picture for _, picture in held], method))
+
     try:
-        for index, frame in enumerate(read_frames(source, preprocessing)):
-            if index > MAX_HOURS * 3600 * preprocessing.fps:
+        for _, frames in itertools.groupby(enumerate(read_frames(source, preprocessing)), lambda item: item[0] // size):
+            if stop > MAX_HOURS * 3600 * preprocessing.fps:
                 raise InputError(f"{source.path}: longer than the limit of {MAX_HOURS} hours")
-            if index and index % size == 0:
-                yield Piece(positions, moves, index, last=False)
-                positions, moves = [], []
-            if index % factor:
-                continue
-            yield (picture := preprocessing.crop(frame()))
-            positions.append(index)
-            if before is None or index - looked >= MOVE_SECONDS * preprocessing.fps:
-                thumbnail = cv2.resize(picture, (THUMBNAIL_SIDE, THUMBNAIL_SIDE), interpolation=cv2.INTER_AREA)
-                if before is not None and cv2.norm(thumbnail, before, cv2.NORM_INF) >= MOVE_LEVELS:
-                    moves.append((looked, index))
-                looked, before = index, thumbnail
-        yield Piece(positions, moves, index + 1, last=True)
+            if piece:
+                yield piece._replace(stop=stop)
+            piece = Piece([], [], 0, last=False)
+            for index, picture in kept(frames):
+                yield picture
+                piece.positions.append(index)
+                if before is None or index - looked >= MOVE_SECONDS * preprocessing.fps:
+                    now = thumbnail(picture)
+                    if before is not None and cv2.norm(now, before, cv2.NORM_INF) >= MOVE_LEVELS:
+                        piece.moves.append((looked, index))
+                    looked, before = index, now
+        if piece:
+            yield piece._replace(stop=stop, last=True)
     except (InputError, OSError) as error:
         yield _as_input_error(error)
 
 
 def read_whole(
-    sources: Sequence[Source], preprocessing: Preprocessing, factor: int, limit: int
-) -> Iterator[np.ndarray | int | InputError]:
-    """For each stretch of one video, in order of start: one frame in `factor`, then its number of frames or a fault."""
+    sources: Sequence[Source], preprocessing: Preprocessing, method: Method, limit: int
+) -> Iterator[np.ndarray | Piece | InputError]:
+    """For each stretch of one video, in order of start: the frames kept and one piece, or a fault."""
 
-    def keep(index: int, frame: LazyFrame) -> np.ndarray | None:
+    def keep(index: int, frame: LazyFrame) -> np.ndarray:
         if index >= limit:
             raise InputError(
                 f"{sources[0].path}: a clip is over the limit of {limit / preprocessing.fps:.0f} s. "
                 "List its sentences in a manifest, with start and end"
             )
-        return None if index % factor else preprocessing.crop(frame())
+        needed = method.name == "adaptive" or index % method.factor == 0
+        return preprocessing.crop(frame()) if needed else np.empty(0)
 
     done = 0
     try:
-        for frames in read_stretches(sources, preprocessing, keep):
-            yield from (frame for frame in frames if frame is not None)
+        for pictures in read_stretches(sources, preprocessing, keep):
+            positions = kept_of(pictures, method)
+            yield from (pictures[position] for position in positions)
             done += 1
-            yield len(frames)
+            yield Piece(positions, [], len(pictures), last=True)
     except (InputError, OSError) as error:
         yield from [_as_input_error(error)] * (len(sources) - done)
 

@@ -18,6 +18,7 @@ from tsr_jax.data.video import read_frames
 from tsr_jax.errors import InputError, raise_faults
 from tsr_jax.inference.extraction import as_chunk, chunk_size
 from tsr_jax.inference.folder import Model
+from tsr_jax.inference.pieces import kept_of
 from tsr_jax.inference.recognizer import Recognizer
 from tsr_jax.models.int8 import observe, quantise
 from tsr_jax.progress import progress_bar
@@ -25,6 +26,12 @@ from tsr_jax.scoring.alignment import align
 
 # Ranges settle long before these.
 MAX_CLIPS, MAX_FRAMES, CALIBRATION_FRAMES = 64, 600, 512
+
+
+class Kept(NamedTuple):
+    frames: list[np.ndarray]  # each (size, size, 3)
+    positions: list[int]
+    total: int  # of the clip's frames
 
 
 class Report(NamedTuple):
@@ -52,12 +59,13 @@ def calibration_sources(inputs: Sequence[Source], reader: str | None) -> list[So
     return sources[:: -(-len(sources) // MAX_CLIPS)]
 
 
-def _clips(model: Model, sources: Sequence[Source], description: str) -> Iterator[list[np.ndarray]]:
-    """The (size, size, 3) frames of each source that the model's extractor would see."""
+def _clips(model: Model, sources: Sequence[Source], description: str) -> Iterator[Kept]:
 
-    def read(source: Source) -> list[np.ndarray]:
-        frames = itertools.islice(read_frames(source, model.preprocessing), 0, MAX_FRAMES, model.factor)
-        return [model.preprocessing.crop(frame()) for frame in frames]
+    def read(source: Source) -> Kept:
+        frames = itertools.islice(read_frames(source, model.preprocessing), MAX_FRAMES)
+        pictures = [model.preprocessing.crop(frame()) for frame in frames]
+        positions = kept_of(pictures, model.own)
+        return Kept([pictures[position] for position in positions], positions, len(pictures))
 
     return iter(progress_bar(in_order(read, sources, workers=0), description, "clip", total=len(sources)))
 
@@ -67,7 +75,7 @@ def quantize_model(original: Recognizer, sources: Sequence[Source]) -> Model:
     if "int8" in model.variables:
         raise InputError("This model is quantised already")
     variables, seen = jax.device_put(model.variables), []
-    for clip in _clips(model, sources, "Calibrating"):
+    for clip, _, _ in _clips(model, sources, "Calibrating"):
         sample, size = clip[:: -(-len(clip) * len(sources) // CALIBRATION_FRAMES)], chunk_size(clip[0])
         for start in range(0, len(sample), size):
             chunk = as_chunk(sample[start : start + size])
@@ -80,11 +88,11 @@ def quantize_model(original: Recognizer, sources: Sequence[Source]) -> Model:
 def compare(original: Recognizer, quantised: Recognizer, sources: Sequence[Source]) -> Report:
     model, networks = original.model, (original.network, quantised.network)
     products, changed, glosses = [], 0, 0
-    for clip in _clips(model, sources, "Comparing"):
+    for clip, positions, count in _clips(model, sources, "Comparing"):
         exact, rough = (network.extract(clip) for network in networks)
         products.append([(a * b).sum(axis=1) for a, b in ((exact, exact), (exact, rough), (rough, rough))])
         before, after = (
-            [*map(str, decode(network.read(features, model.factor).decoded, model.beam_width))]
+            [*map(str, decode(network.read(features, positions, count, model.own).decoded, model.beam_width))]
             for network, features in zip(networks, (exact, rough), strict=True)
         )
         changed += sum(edit.kind != "correct" for edit in align(before, after))

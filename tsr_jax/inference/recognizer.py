@@ -19,10 +19,10 @@ from tsr_jax.errors import InputError, name_some
 from tsr_jax.inference.folder import Model
 from tsr_jax.inference.formats import Gloss, Transcript
 from tsr_jax.inference.network import Network, Reading
-from tsr_jax.inference.pieces import read_pieces, read_whole
+from tsr_jax.inference.pieces import kept_of, read_pieces, read_whole
 from tsr_jax.inference.timing import stitch, widen
 from tsr_jax.inference.windows import Windows
-from tsr_jax.models.catalog import create_backbone
+from tsr_jax.models.catalog import Method, create_backbone
 from tsr_jax.progress import progress_bar
 from tsr_jax.runtime import compute_dtype
 
@@ -46,17 +46,24 @@ class Recognizer:
         return self.model.preprocessing.size
 
     def predict(
-        self, video: str | Path, factor: int | None = None, *, fps: float | None = None, crop: Crop | None = None
+        self,
+        video: str | Path,
+        factor: int | None = None,
+        *,
+        method: str | None = None,
+        fps: float | None = None,
+        crop: Crop | None = None,
     ) -> list[Gloss]:
         """The glosses of a video file or a folder of frames, of any length.
 
         Args:
             video: The file or folder.
             factor: Run the extractor on one frame in this many. `None` means the model's own factor.
+            method: How the other frames are rebuilt. `None` means the model's own way.
             fps: The rate of a folder of frames. `None` means the model's own rate.
             crop: The part of the picture to read, as (left, top, width, height) in pixels.
         """
-        return _only(self.predict_all([Source(Path(video), fps or 0.0, crop=crop)], factor))
+        return _only(self.predict_all([Source(Path(video), fps or 0.0, crop=crop)], self.model.choose(factor, method)))
 
     def align(
         self,
@@ -64,22 +71,27 @@ class Recognizer:
         glosses: Sequence[str],
         factor: int | None = None,
         *,
+        method: str | None = None,
         fps: float | None = None,
         crop: Crop | None = None,
     ) -> list[Gloss]:
         """The times of these glosses in a video that shows just them. The other arguments are those of `predict`."""
-        return _only(self.align_all([(Source(Path(video), fps or 0.0, crop=crop), glosses)], factor))
+        return _only(
+            self.align_all([(Source(Path(video), fps or 0.0, crop=crop), glosses)], self.model.choose(factor, method))
+        )
 
-    def predict_all(self, sources: Sequence[Source], factor: int | None = None) -> Iterator[Transcript | InputError]:
+    def predict_all(self, sources: Sequence[Source], method: Method) -> Iterator[Transcript | InputError]:
         """The glosses of each source, or what is wrong with it. Threads decode while the networks run."""
-        factor, preprocessing = self.check_factor(factor), self.model.preprocessing
-        longest = min(max(math.ceil(WINDOW_SENTENCES * self.model.sentence_frames), 16 * factor), MAX_FRAMES)
-        streams = (read_pieces(source, preprocessing, factor, longest) for source in sources)
+        preprocessing = self.model.preprocessing
+        longest = min(max(math.ceil(WINDOW_SENTENCES * self.model.sentence_frames), 16 * method.factor), MAX_FRAMES)
+        streams = (read_pieces(source, preprocessing, method, longest) for source in sources)
         pieces = self.network.extract_stream(chained(streams, workers=0))
         for source in sources:
-            yield self._follow(source, pieces, factor, Windows(longest, preprocessing.fps))
+            yield self._follow(source, pieces, method, Windows(longest, preprocessing.fps))
 
-    def _follow(self, source: Source, pieces: Iterator[Any], factor: int, windows: Windows) -> Transcript | InputError:
+    def _follow(
+        self, source: Source, pieces: Iterator[Any], method: Method, windows: Windows
+    ) -> Transcript | InputError:
         """Takes one source's pieces from the stream."""
         fps, previous_stop = self.model.preprocessing.fps, 0
         glosses: list[Gloss] = []
@@ -89,8 +101,9 @@ class Recognizer:
                 if isinstance(piece, InputError):
                     return piece
                 for window in windows.add(piece, features):
-                    reading = self.network.read(window.features, factor)
-                    found = self.transcribe(reading, window.stop - window.start, first + window.start)
+                    count = window.stop - window.start
+                    reading = self.network.read(window.features, window.positions, count, method)
+                    found = self.transcribe(reading, count, first + window.start)
                     stitch(glosses, found, (first + window.start) / fps, (first + previous_stop) / fps)
                     previous_stop = window.stop
                 if piece.last:
@@ -99,24 +112,23 @@ class Recognizer:
                 bar.update(piece.stop - bar.n)
         return Transcript(str(source.path), glosses, first / fps, (first + piece.stop) / fps)
 
-    def align_all(
-        self, clips: Sequence[tuple[Source, Sequence[str]]], factor: int | None = None
-    ) -> list[Transcript | InputError]:
+    def align_all(self, clips: Sequence[tuple[Source, Sequence[str]]], method: Method) -> list[Transcript | InputError]:
         """Forced alignment of each source with its glosses. A video is decoded once for all of its stretches."""
-        factor, preprocessing = self.check_factor(factor), self.model.preprocessing
+        preprocessing = self.model.preprocessing
         order = sorted(range(len(clips)), key=lambda index: (clips[index][0].path, clips[index][0].start))
         videos = itertools.groupby((clips[index][0] for index in order), key=lambda source: source.path)
-        streams = (read_whole([*sources], preprocessing, factor, MAX_FRAMES) for _, sources in videos)
+        streams = (read_whole([*sources], preprocessing, method, MAX_FRAMES) for _, sources in videos)
         extracted = self.network.extract_stream(chained(streams, workers=0))
         results: dict[int, Transcript | InputError] = {}
-        for index, (count, features) in zip(progress_bar(order, "Aligning", "clip"), extracted, strict=True):
-            failed = isinstance(count, InputError)
-            results[index] = count if failed else self._force(*clips[index], self.network.read(features, factor), count)
+        for index, (piece, features) in zip(progress_bar(order, "Aligning", "clip"), extracted, strict=True):
+            if isinstance(piece, InputError):
+                results[index] = piece
+                continue
+            reading = self.network.read(features, piece.positions, piece.stop, method)
+            results[index] = self._force(*clips[index], reading, piece.stop)
         return [results[index] for index in range(len(clips))]
 
-    def _force(
-        self, source: Source, glosses: Sequence[str], reading: Reading, count: int
-    ) -> Transcript | InputError:
+    def _force(self, source: Source, glosses: Sequence[str], reading: Reading, count: int) -> Transcript | InputError:
         fps, classes = self.model.preprocessing.fps, self.model.class_by_gloss()
         # Text output writes a space inside a gloss as an underscore.
         classes = {gloss.replace(" ", "_"): label for gloss, label in classes.items()} | classes
@@ -150,7 +162,7 @@ class Recognizer:
             for label, (start, end), peak in zip(labels, times, peaks, strict=True)
         ]
 
-    def log_probs(self, frames: np.ndarray, factor: int | None = None) -> np.ndarray:
+    def log_probs(self, frames: np.ndarray, factor: int | None = None, *, method: str | None = None) -> np.ndarray:
         """Head 1 as (steps, classes), from every frame of a clip as (T, H, W, 3) uint8 RGB. Class 0 is the blank.
 
         The frames are neither resized nor cropped.
@@ -160,21 +172,15 @@ class Recognizer:
             raise InputError(f"frames must be uint8 of shape (T, H, W, 3), not {frames.dtype} of shape {frames.shape}")
         if len(frames) > MAX_FRAMES:
             raise InputError(f"{len(frames)} frames are more than the limit of {MAX_FRAMES}")
-        factor = self.check_factor(factor)
+        chosen = self.model.choose(factor, method)
+        positions = kept_of(frames, chosen)
         try:
-            return self.network.log_probs(frames, factor)
+            features = self.network.extract(frames[position] for position in positions)
+            return self.network.read(features, positions, len(frames), chosen).decoded
         except ScopeParamShapeError as error:
             raise InputError(
                 f"This model takes frames of {self.frame_size} px a side, not {frames.shape[1:3]}"
             ) from error
-
-    def check_factor(self, factor: int | None) -> int:
-        """`factor`, or the model's own for `None`. A TSRNet serves only the factor that it was trained for."""
-        factor = self.model.factor if factor is None else factor
-        if factor != 1 and ("tsrnet", factor) not in self.model.upsamplers:
-            present = ", ".join(["1 (dense)", *(f"{n} ({method})" for method, n in sorted(self.model.upsamplers))])
-            raise InputError(f"This model has no upsampler for factor {factor}. Its factors are: {present}")
-        return factor
 
 
 def _only(results: Iterable[Transcript | InputError]) -> list[Gloss]:

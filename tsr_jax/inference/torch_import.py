@@ -19,7 +19,7 @@ from tsr_jax.files import read_text
 from tsr_jax.inference.folder import Model, read_safetensors
 from tsr_jax.inference.torch_names import TSRNET_RULES, backbone_rules, from_torch
 from tsr_jax.models.backbone import backbone_shapes, feature_width, init_upsampler
-from tsr_jax.models.catalog import Architecture, TrainedUpsampler, create_backbone
+from tsr_jax.models.catalog import DENSE, Architecture, Method, TrainedUpsampler, create_backbone
 from tsr_jax.models.tsrnet import TSRNet
 
 State = dict[str, np.ndarray]
@@ -51,13 +51,13 @@ def import_model(checkpoint: Path, vocabulary: Path, tsrnet: Path | None, factor
             f"{vocabulary}: gives {len(glosses)} glosses, but {checkpoint} has {classes - 1} beside the blank. "
             "The releases use the sorted glosses of train, dev and test together"
         )
-    upsamplers = {}
+    upsamplers, own = {}, Method("tsrnet", factor) if tsrnet else DENSE
     if tsrnet:
         width = feature_width(backbone, preprocessing.size)
         like = jax.eval_shape(lambda: init_upsampler(TSRNet(factor), width, jax.random.key(0)))
         weights = from_torch(read_state_dict(tsrnet), like, TSRNET_RULES, tsrnet)
-        upsamplers["tsrnet", factor] = TrainedUpsampler("depthwise", weights)
-    return Model(architecture, glosses, preprocessing, variables, upsamplers, factor)
+        upsamplers[own] = TrainedUpsampler("depthwise", weights)
+    return Model(architecture, glosses, preprocessing, variables, upsamplers, own)
 
 
 def read_state_dict(path: Path) -> State:

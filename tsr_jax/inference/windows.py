@@ -15,7 +15,8 @@ REST_SECONDS, MARGIN_SECONDS = 2.0, 0.2
 class Window(NamedTuple):
     start: int  # frames from the source's start
     stop: int
-    features: np.ndarray  # (kept, c), the first being that of frame `start`
+    features: np.ndarray  # (kept, c)
+    positions: np.ndarray  # (kept,), from `start`
 
 
 class Windows:
@@ -58,7 +59,8 @@ class Windows:
 
     def _window(self, stop: int) -> Window:
         first, last = self._index(self._start), self._index(stop - 1)
-        return Window(self._positions[first], stop, np.array(self._features[first : last + 1]))
+        start, kept = min(self._positions[first], max(self._start, 0)), slice(first, last + 1)
+        return Window(start, stop, np.array(self._features[kept]), np.subtract(self._positions[kept], start))
 
     def _advance(self, frame: int) -> Iterator[Window]:
         while frame - self._start > self._longest:

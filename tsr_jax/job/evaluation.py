@@ -1,5 +1,6 @@
 """Scoring a model on a corpus: `results.json`, the reports beside it, and the closing table."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 
 from tsr_jax.data.clips import Corpus
 from tsr_jax.data.parallel import chained
+from tsr_jax.data.sampling import follow_motion
 from tsr_jax.data.store import Store
 from tsr_jax.data.survey import digest_of
 from tsr_jax.files import read_json, remove_tree, write_atomically, write_json
@@ -16,13 +18,14 @@ from tsr_jax.hosts import gather, on_leader
 from tsr_jax.inference.folder import describe, weights_digest
 from tsr_jax.inference.formats import Gloss
 from tsr_jax.inference.recognizer import Recognizer
-from tsr_jax.models.catalog import BASELINES
+from tsr_jax.models.catalog import BASELINES, DENSE, LEARNED, Method
 from tsr_jax.progress import progress_bar
-from tsr_jax.scoring.metrics import Alignments, align_all, bootstrap_interval, werd, word_errors
+from tsr_jax.scoring.metrics import Alignments, align_all, bootstrap_interval, clip_counts, werd, word_errors
 from tsr_jax.scoring.reports import format_alignments, format_confusions, format_ctm
 
 Row = dict[str, Any]
-RESULT_KEYS = ("split", "method", "factor", "protocol", "wer", "werd", "sub", "del", "ins", "words", "synthetic")
+RESULT_KEYS: tuple[str, ...] = ("split", "method", "factor", "protocol", "wer", "werd", "sub", "del", "ins", "words")
+RESULT_KEYS += ("variant", "synthetic")
 
 
 class Recognition(NamedTuple):
@@ -31,22 +34,26 @@ class Recognition(NamedTuple):
 
 
 def recognise(
-    recognizer: Recognizer, corpus: Corpus, store: Store, split: str, factor: int, methods: Sequence[str]
-) -> dict[str, Recognition]:
-    """Runs each method on every clip of the split. The methods share one pass of the extractor, and hosts the clips."""
-    records = corpus.indices(split)
+    recognizer: Recognizer, corpus: Corpus, store: Store, split: str, methods: Sequence[Method]
+) -> dict[Method, Recognition]:
+    """Runs methods that keep the same frames on every clip of the split. Each host takes a share of the clips."""
+    records, (name, factor) = corpus.indices(split), methods[0]
     mine = records[jax.process_index() :: jax.process_count()]
 
-    def load(record: int) -> Iterator[np.ndarray | int]:
-        yield from store.pictures(record, range(0, store.lengths[record], factor))
-        yield record
+    def load(record: int) -> Iterator[np.ndarray | tuple[int, Sequence[int]]]:
+        motion = store.motion[record]
+        positions = follow_motion(motion, factor).tolist() if name == "adaptive" else range(0, len(motion), factor)
+        yield from store.pictures(record, positions)
+        yield record, positions
 
-    hypotheses: dict[str, dict[str, list[Gloss]]] = {method: {} for method in methods}
+    hypotheses: dict[Method, dict[str, list[Gloss]]] = {method: {} for method in methods}
     clips = recognizer.network.extract_stream(chained(map(load, mine), store.workers))
-    for record, features in progress_bar(clips, f"Scoring {split} at factor {factor}", "clip", total=len(mine)):
+    bar = progress_bar(clips, f"Scoring {split} at factor {factor}", "clip", total=len(mine))
+    for (record, positions), features in bar:
+        count = int(store.lengths[record])
         for method in methods:
-            reading = recognizer.network.read(features, factor, method)
-            hypotheses[method][corpus.clips[record].id] = recognizer.transcribe(reading, int(store.lengths[record]))
+            reading = recognizer.network.read(features, positions, count, method)
+            hypotheses[method][corpus.clips[record].id] = recognizer.transcribe(reading, count)
 
     references = {corpus.clips[record].id: corpus.clips[record].glosses for record in records}
     results = {}
@@ -68,34 +75,34 @@ def evaluate(
     """
     model = recognizer.model
     backbone = digest_of((weights_digest(model.variables), describe(model)))
+    learned = {key: weights_digest(trained.variables) for key, trained in model.upsamplers.items()}
     rows: list[Row] = []
     for split in [split for split in ("dev", "test") if corpus.indices(split)] or ["train"]:
-        for factor in sorted({1, *factors, *(trained for _, trained in model.upsamplers)}):
-            weights = dict.fromkeys(["dense"] if factor == 1 else BASELINES, backbone)
-            if ("tsrnet", factor) in model.upsamplers:
-                weights["tsrnet"] = backbone + weights_digest(model.upsamplers["tsrnet", factor].variables)
-            summaries = {method: report_dir(workdir, split, method, factor) / "summary.json" for method in weights}
-            stale = [
-                method
-                for method in weights
-                if not reuse or _summary(summaries[method]).get("weights") != weights[method]
-            ]
-            for method, found in (recognise(recognizer, corpus, store, split, factor, stale) if stale else {}).items():
-                about = {"split": split, "method": method, "factor": factor, "protocol": corpus.protocol}
-                _write_reports(summaries[method], found, about | {"weights": weights[method]})
-            rows += map(_summary, summaries.values())
+        for factor in sorted({1, model.own.factor, *factors, *(trained for _, trained in model.upsamplers)} - {0}):
+            methods = [DENSE] if factor == 1 else [Method(name, factor) for name in (*BASELINES, *LEARNED)]
+            weights = {method: backbone + learned.get(method.key, "") for method in filter(model.can_run, methods)}
+            files = {method: report_dir(workdir, split, method) / "summary.json" for method in weights}
+            stale = [each for each in weights if not reuse or _summary(files[each]).get("weights") != weights[each]]
+            for _, alike in itertools.groupby(stale, key=lambda method: method.name == "adaptive"):
+                for method, found in recognise(recognizer, corpus, store, split, [*alike]).items():
+                    about = {"split": split, "method": method.name, "factor": factor, "protocol": corpus.protocol}
+                    _write_reports(files[method], found, about | {"weights": weights[method]})
+            rows += map(_summary, files.values())
 
     dense = {row["split"]: row["wer"] for row in rows if row["method"] == "dense"}
     for row in rows:
         row.update({"werd": werd(row["wer"], dense[row["split"]])}, **({"synthetic": True} if corpus.synthetic else {}))
-    on_leader(write_json)(
-        workdir / "results.json", [{key: row[key] for key in RESULT_KEYS if key in row} for row in rows]
-    )
+    write_results(workdir, rows)
     return rows
 
 
-def report_dir(workdir: Path, split: str, method: str, factor: int) -> Path:
-    return workdir / "evaluation" / f"{split}-{method}-x{factor}"
+@on_leader
+def write_results(workdir: Path, rows: Sequence[Row]) -> None:
+    write_json(workdir / "results.json", [{key: row[key] for key in RESULT_KEYS if key in row} for row in rows])
+
+
+def report_dir(workdir: Path, split: str, method: Method) -> Path:
+    return workdir / "evaluation" / f"{split}-{method.name}-x{method.factor}"
 
 
 def forget_results(workdir: Path) -> None:
@@ -114,7 +121,8 @@ def _write_reports(summary: Path, found: Recognition, about: Row) -> None:
     write_atomically(summary.with_name("hypotheses.ctm"), format_ctm(found.hypotheses))
     write_atomically(summary.with_name("alignments.txt"), format_alignments(found.alignments))
     write_atomically(summary.with_name("confusions.txt"), format_confusions(found.alignments))
-    write_json(summary, about | word_errors(found.alignments) | {"interval": bootstrap_interval(found.alignments)})
+    clips = clip_counts(found.alignments)
+    write_json(summary, about | word_errors(found.alignments) | {"interval": bootstrap_interval(clips), "clips": clips})
 
 
 def format_table(rows: Sequence[Row]) -> str:
@@ -123,7 +131,7 @@ def format_table(rows: Sequence[Row]) -> str:
         interval = "{:.1f} to {:.1f}".format(*row["interval"])
         lines.append(
             f"{row['split']:6}{row['method']:9}{row['factor']:6}{row['wer']:8.2f}{interval:>16}{row['werd']:8.1f}"
-            f"   {row['sub']}/{row['del']}/{row['ins']} of {row['words']}"
+            f"   {row['sub']}/{row['del']}/{row['ins']} of {row['words']}   {row.get('variant', '')}".rstrip()
         )
     lines.append(f"WER and WERD are in percent, under the {rows[0]['protocol']} protocol.")
     if rows[0].get("synthetic"):

@@ -1,7 +1,9 @@
 """The whole job."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 
@@ -14,15 +16,21 @@ from tsr_jax.job.evaluation import Row, evaluate, forget_results
 from tsr_jax.job.inputs import open_inputs
 from tsr_jax.job.stages import Stages
 from tsr_jax.job.workdir import Workdir
-from tsr_jax.models.catalog import TrainedUpsampler
+from tsr_jax.models.catalog import DENSE, Method, TrainedUpsampler
 from tsr_jax.progress import log
 from tsr_jax.runtime import compute_dtype
 from tsr_jax.settings import Request
 from tsr_jax.training.loop import train
 
 
-def run(request: Request, path: Path) -> list[Row]:
-    """Does whatever the work directory still lacks, and gives its results."""
+class Outcome(NamedTuple):
+    rows: list[Row]
+    recognizer: Recognizer
+    stages: Stages
+
+
+def run(request: Request, path: Path, also: Sequence[Method] = ()) -> Outcome:
+    """Does whatever the work directory still lacks, for the config's method and factor and for those in `also`."""
     dtype = compute_dtype(request.config.precision)
     devices = f"{jax.device_count()} x " * (jax.device_count() > 1) + jax.local_devices()[0].device_kind
     log.info(f"Work directory: {path}. Running on {devices} in {dtype}.")
@@ -32,30 +40,31 @@ def run(request: Request, path: Path) -> list[Row]:
     with claim(path, "run.json"):
         workdir = Workdir(path)
         workdir.adopt(inputs.request, checked, model, inputs.start)
-        if config.factor > 1 and config.stage2.epochs:
-            workdir.update_tsrnet(config.factor, epochs=config.stage2.epochs)
+        asked = [Method(config.stage2.method, config.factor), *also]
+        for method in asked:
+            if method.factor > 1 and config.stage2.epochs:
+                workdir.update_upsampler(method.key, epochs=config.stage2.epochs)
         stages = Stages(config, checked.corpus, checked.store(config.data), inputs.code)
 
         if config.stage1.epochs:
-            variables = train(stages.one(model, inputs.start), workdir.stage_dir(1), workdir.log_dir(1))
+            variables = train(stages.one(model, inputs.start), workdir.stage_dir(), workdir.log_dir())
             model = replace(model, variables=variables)
-        model = _train_tsrnets(model, stages, workdir)
-        model = replace(model, factor=config.factor if ("tsrnet", config.factor) in model.upsamplers else 1)
+        model = _train_upsamplers(model, stages, workdir)
+        model = replace(model, own=asked[0] if config.factor > 1 and model.can_run(asked[0]) else DENSE)
         on_leader(save_model)(model, path / "model")
 
         recognizer = Recognizer(model, inputs.code, config.precision)
-        return evaluate(recognizer, checked.corpus, stages.store, [config.factor], path, reuse=True)
+        rows = evaluate(recognizer, checked.corpus, stages.store, [factor for _, factor in asked], path, reuse=True)
+        return Outcome(rows, recognizer, stages)
 
 
-def _train_tsrnets(model: Model, stages: Stages, workdir: Workdir) -> Model:
-    """Gives `model` a TSRNet for each factor asked for so far, redoing those of an earlier backbone."""
+def _train_upsamplers(model: Model, stages: Stages, workdir: Workdir) -> Model:
+    """Gives `model` each upsampler asked for so far, redoing those of an earlier backbone."""
     _adopt_backbone(model, workdir)
-    for factor, entry in sorted(workdir.tsrnets.items()):
-        variables = train(
-            stages.two(model, factor, entry["epochs"]), workdir.stage_dir(factor), workdir.log_dir(factor)
-        )
+    for key, entry in sorted(workdir.upsamplers.items()):
+        variables = train(stages.two(model, key, entry["epochs"]), workdir.stage_dir(key), workdir.log_dir(key))
         trained = TrainedUpsampler(stages.config.stage2.block, variables)
-        model = replace(model, upsamplers={**model.upsamplers, ("tsrnet", factor): trained})
+        model = replace(model, upsamplers={**model.upsamplers, key: trained})
     return model
 
 
@@ -65,10 +74,10 @@ def _adopt_backbone(model: Model, workdir: Workdir) -> None:
     backbone, folder = weights_digest(model.variables), workdir.path / "model"
     if not (folder / "model.json").exists() or backbone not in read_json(folder / "model.json")["weights"]:
         forget_results(workdir.path)
-        save_model(replace(model, factor=1), folder)
-    for factor, entry in workdir.tsrnets.items():
+        save_model(replace(model, own=DENSE), folder)
+    for key, entry in workdir.upsamplers.items():
         if entry["backbone"] != backbone:
-            if workdir.stage_dir(factor).exists():
-                log.info(f"Stage one's weights have changed, so the TSRNet for factor {factor} is trained again.")
-                remove_tree(workdir.stage_dir(factor))
-            workdir.update_tsrnet(factor, backbone=backbone)
+            if workdir.stage_dir(key).exists():
+                log.info(f"Stage one's weights have changed, so {key} is trained again.")
+                remove_tree(workdir.stage_dir(key))
+            workdir.update_upsampler(key, backbone=backbone)

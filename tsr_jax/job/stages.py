@@ -17,10 +17,10 @@ from tsr_jax.inference.recognizer import Recognizer
 from tsr_jax.job.evaluation import recognise
 from tsr_jax.job.start import with_imagenet, with_trained
 from tsr_jax.models.backbone import Backbone, Variables, backbone_shapes, feature_width, init_backbone, init_upsampler
-from tsr_jax.models.catalog import TrainedUpsampler, create_backbone
+from tsr_jax.models.catalog import ANY_FACTOR, LEARNED, Method, TrainedUpsampler, create_backbone
 from tsr_jax.models.folding import fold_batch_norm
 from tsr_jax.models.resnet import DEPTHS
-from tsr_jax.models.tsrnet import TSRNet
+from tsr_jax.models.upsamplers import Upsampler
 from tsr_jax.runtime import compute_dtype
 from tsr_jax.scoring.metrics import word_errors
 from tsr_jax.training.loop import Stage
@@ -49,26 +49,30 @@ class Stages:
             return variables
 
         shapes = backbone_shapes(backbone, model.preprocessing.size)
-        return self._stage(model, None, config.stage1.epochs, initialise, shapes)
+        return self._stage(model, Method("nearest", config.stage1.factor), config.stage1.epochs, initialise, shapes)
 
-    def two(self, model: Model, factor: int, epochs: int) -> Stage:
-        """Trains a TSRNet for the frozen backbone of `model`."""
-        settings = self.config.stage2
-        tsrnet = TSRNet(factor, settings.block, settings.initial_detail)
+    def two(self, model: Model, key: Method, epochs: int) -> Stage:
+        """Trains an upsampler for the frozen backbone of `model`."""
+        # One for any factor is trained with room for the frames of factor 2.
+        method = key._replace(factor=key.factor or 2)
         width = feature_width(self._backbone(model), model.preprocessing.size)
-        initialise = functools.partial(init_upsampler, tsrnet, width, jax.random.key(self.config.seed))
-        return self._stage(model, tsrnet, epochs, initialise, jax.eval_shape(initialise))
+        initialise = functools.partial(init_upsampler, self._upsampler(method), width, jax.random.key(self.config.seed))
+        return self._stage(model, method, epochs, initialise, jax.eval_shape(initialise))
 
-    def _dev_wer(self, model: Model, tsrnet: TSRNet | None, variables: Variables) -> float:
+    def _upsampler(self, method: Method) -> Upsampler:
+        return method.upsampler(self.config.stage2.block, self.config.stage2.initial_detail)
+
+    def _dev_wer(self, model: Model, method: Method, variables: Variables) -> float:
         """The dev WER of `model` with `variables` in the part that is being trained."""
-        if tsrnet:
-            method, factor = "tsrnet", tsrnet.factor
-            model = replace(model, upsamplers={(method, factor): TrainedUpsampler(tsrnet.block, variables)})
+        if method.name in LEARNED:
+            model = replace(model, upsamplers={method.key: TrainedUpsampler(self.config.stage2.block, variables)})
         else:
-            method, factor, model = "dense", 1, replace(model, variables=variables)
+            model = replace(model, variables=variables)
+        if method.name in ANY_FACTOR:
+            # The middle of its range, so that the weights do not depend on the factor that the job asks for.
+            method = method._replace(factor=(method.factor + self.config.stage2.max_factor) // 2)
         recognizer = Recognizer(model, self.code, self.config.precision)
-        found = recognise(recognizer, self.corpus, self.store, "dev", factor, [method])
-        return word_errors(found[method].alignments)["wer"]
+        return word_errors(recognise(recognizer, self.corpus, self.store, "dev", [method])[method].alignments)["wer"]
 
     def _backbone(self, model: Model) -> Backbone:
         dtype = compute_dtype(self.config.precision)
@@ -86,13 +90,14 @@ class Stages:
     def _stage(
         self,
         model: Model,
-        tsrnet: TSRNet | None,
+        method: Method,
         epochs: int,
         initialise: Callable[[], Variables],
         shapes: Variables,
     ) -> Stage:
         config, corpus = self.config, self.corpus
-        settings, factor = (config.stage2, tsrnet.factor) if tsrnet else (config.stage1, 1)
+        stage_one, factor = method.name not in LEARNED, method.factor
+        settings = config.stage1 if stage_one else config.stage2
         records = corpus.indices("train")
         plan = BatchPlan(
             self.store.lengths[records],
@@ -104,20 +109,22 @@ class Stages:
             factor=factor,
             sampling=settings.get("sampling", "equal"),
             join=settings.get("join", 1),
+            max_factor=settings.max_factor if method.name in ANY_FACTOR else 0,
+            motion=[self.store.motion[record] for record in records] if method.name == "adaptive" else (),
         )
         classes = model.class_by_gloss()
         labels = [[classes[gloss] for gloss in corpus.clips[record].glosses] for record in records]
         decay_steps = [epoch * plan.steps_per_epoch for epoch in settings.decay_epochs]
         backbone, mesh = self._backbone(model), create_mesh()
         return Stage(
-            name=f"Stage two (factor {factor})" if tsrnet else "Stage one",
-            objective=Objective(backbone, tsrnet, config.loss.distillation, config.loss.per_label),
+            name="Stage one" if stage_one else f"Stage two ({method.key})",
+            objective=Objective(backbone, self._upsampler(method), config.loss.distillation, config.loss.per_label),
             optimiser=create_optimiser(
                 settings.learning_rate, settings.weight_decay, decay_steps, settings.decay_factor
             ),
             initialise=initialise,
             shapes=shapes,
-            frozen=fold_batch_norm(backbone, model.variables) if tsrnet else None,
+            frozen=None if stage_one else fold_batch_norm(backbone, model.variables),
             batches=Batches(
                 lambda clip, frames: self.store.pictures(records[clip.clip], frames, clip.corner, clip.flip),
                 model.preprocessing.size,
@@ -132,9 +139,9 @@ class Stages:
             epochs=epochs,
             save_every=settings.save_every,
             save_minutes=config.save_minutes,
-            dev_wer=functools.partial(self._dev_wer, model, tsrnet) if corpus.indices("dev") else None,
+            dev_wer=functools.partial(self._dev_wer, model, method) if corpus.indices("dev") else None,
             dev_label="synthetic dev WER" if corpus.synthetic else "dev WER",
-            memory_advice=self._memory_advice(stage_one=tsrnet is None),
+            memory_advice=self._memory_advice(stage_one),
             seed=config.seed,
             workers=config.data.workers,
         )

@@ -10,6 +10,7 @@ from tsr_jax.files import read_text, read_versioned, write_json
 from tsr_jax.hosts import on_leader
 from tsr_jax.inference.folder import Model, describe, weights_digest
 from tsr_jax.job.prepare import CheckedCorpus
+from tsr_jax.models.catalog import DENSE, Method
 from tsr_jax.models.resnet import DEPTHS
 from tsr_jax.progress import log
 from tsr_jax.settings import Request, flatten
@@ -19,7 +20,7 @@ FORMAT = 1
 # These do not change a result that exists already. Paths are among them, since we compare what they hold.
 FREE_SETTINGS = {
     *("factor", "stage1.epochs", "stage2.epochs", "stage1.shapes", "stage2.shapes", "model.pretrained_file"),
-    *("data.source", "data.dir", "data.workers", "data.max_seconds", "save_minutes", "stage1.remat"),
+    *("data.source", "data.dir", "data.workers", "data.max_seconds", "save_minutes", "stage1.remat", "stage2.method"),
 }
 MAX_DIFFERENCES = 20
 
@@ -34,23 +35,24 @@ class Workdir:
         file = self.path / "run.json"
         return read_versioned(file, FORMAT) if file.exists() else {}
 
-    def stage_dir(self, factor: int) -> Path:
-        """Factor 1 is stage one."""
-        return self.path / ("stage1" if factor == 1 else f"stage2-x{factor}")
+    def stage_dir(self, key: Method = DENSE) -> Path:
+        """That of stage one, or of an upsampler."""
+        name = "stage1" if key == DENSE else f"stage2-x{key.factor}" if key.factor else f"stage2-{key.name}"
+        return self.path / name
 
-    def log_dir(self, factor: int) -> Path:
-        return self.path / "tensorboard" / self.stage_dir(factor).name
+    def log_dir(self, key: Method = DENSE) -> Path:
+        return self.path / "tensorboard" / self.stage_dir(key).name
 
     @property
-    def tsrnets(self) -> dict[int, dict[str, Any]]:
-        """By factor: the `epochs` asked for, and the digest of the `backbone` that its checkpoints belong to."""
-        return {int(factor): entry for factor, entry in self.record.get("tsrnets", {}).items()}
+    def upsamplers(self) -> dict[Method, dict[str, Any]]:
+        """For each: the `epochs` asked for, and the digest of the `backbone` that its checkpoints belong to."""
+        return {Method(*entry["key"]): entry for entry in self.record.get("upsamplers", [])}
 
     @on_leader
-    def update_tsrnet(self, factor: int, **changes: Any) -> None:
-        record = self.record
-        record["tsrnets"].setdefault(str(factor), {"backbone": ""}).update(changes)
-        write_json(self.path / "run.json", record)
+    def update_upsampler(self, key: Method, **changes: Any) -> None:
+        entries = self.upsamplers
+        entries.setdefault(key, {"key": key, "backbone": ""}).update(changes)
+        write_json(self.path / "run.json", self.record | {"upsamplers": [*entries.values()]})
 
     @on_leader
     def adopt(self, request: Request, checked: CheckedCorpus, model: Model, start: Model | None) -> None:
@@ -59,16 +61,16 @@ class Workdir:
         settings["init"] = f"weights {weights_digest(start.variables)}" if start else ""
         if settings["model.code"]:
             settings["model.code"] = f"code {digest_of(read_text(Path(settings['model.code'])))}"
-        tsrnets = {}
-        if (self.path / "model").exists() or last_epoch(self.stage_dir(1)):
+        upsamplers = []
+        if (self.path / "model").exists() or last_epoch(self.stage_dir()):
             self._refuse_changes(request, settings, checked, model)
-            tsrnets = self.record["tsrnets"]
+            upsamplers = self.record["upsamplers"]
         elif self.record:
             log.info(f"{self.path} holds no checkpoint yet, so it starts afresh.")
         record = {
             "format": FORMAT,
             "settings": settings,
-            "tsrnets": tsrnets,
+            "upsamplers": upsamplers,
             "model": describe(model),
             "corpus": checked.fingerprint(),
         }
@@ -93,11 +95,11 @@ class Workdir:
         return changes
 
     def _refuse_changes(self, request: Request, settings: dict[str, Any], checked: CheckedCorpus, model: Model) -> None:
-        before, factor = self.record["settings"], settings["factor"]
-        in_stage_two = any(last_epoch(self.stage_dir(trained)) for trained in self.tsrnets)
+        before, asked = self.record["settings"], Method(settings["stage2.method"], settings["factor"])
+        in_stage_two = any(last_epoch(self.stage_dir(trained)) for trained in self.upsamplers)
         binding = {name for name in settings.keys() - FREE_SETTINGS if in_stage_two or not name.startswith("stage2.")}
         changes = self.setting_changes({name: settings[name] for name in sorted(binding)})
-        for name, stage in [("stage1.epochs", 1)] + [("stage2.epochs", factor)] * (factor > 1):
+        for name, stage in [("stage1.epochs", DENSE)] + [("stage2.epochs", asked.key)] * (asked.factor > 1):
             if settings[name] < (done := last_epoch(self.stage_dir(stage))):
                 changes.append(f"{name}: {done} are trained already, more than {settings[name]}")
         if before["stage1.epochs"] == 0 < settings["stage1.epochs"]:
@@ -123,7 +125,7 @@ class Workdir:
         if only_stage_two and (self.path / "model").exists():
             overrides = {"init": str(self.path), "stage1.epochs": "0"}
         else:
-            overrides = {"init": str(self.stage_dir(1) if last_epoch(self.stage_dir(1)) else self.path)}
+            overrides = {"init": str(self.stage_dir() if last_epoch(self.stage_dir()) else self.path)}
         return f"To start a new directory from its last checkpoint:\n  {request.command(new, overrides)}\n{afresh}"
 
 

@@ -10,11 +10,13 @@ import jax.numpy as jnp
 from tsr_jax.errors import InputError
 from tsr_jax.models.backbone import Backbone, Variables
 from tsr_jax.models.cnn_bilstm import CnnBiLSTM
+from tsr_jax.models.lean import Lean
 from tsr_jax.models.mstnet import ATTENTION_HEADS, MSTNet, MSTNetCSL
 from tsr_jax.models.resnet import DEPTHS, ResNet, rematerialised
 from tsr_jax.models.small import SmallExtractor
 from tsr_jax.models.temporal import TemporalModel
-from tsr_jax.models.upsamplers import Linear, Nearest
+from tsr_jax.models.tsrnet import TSRNet
+from tsr_jax.models.upsamplers import Linear, Nearest, Upsampler
 from tsr_jax.models.vac import SMKD, VAC, UnpaddedVAC
 
 BASES: dict[str, type[TemporalModel]] = {
@@ -26,7 +28,36 @@ BASES: dict[str, type[TemporalModel]] = {
     "mstnet_csl": MSTNetCSL,
 }
 EXTRACTORS = (*DEPTHS, "small")
-BASELINES = {"nearest": Nearest, "linear": Linear}
+BASELINES = ("nearest", "linear")
+ANY_FACTOR = ("lean", "adaptive")  # one set of weights serves every factor
+LEARNED = ("tsrnet", *ANY_FACTOR)
+
+
+class Method(NamedTuple):
+    """A way to keep one frame in `factor`, and to rebuild the others' features."""
+
+    name: str  # `dense`, or one of BASELINES or LEARNED
+    factor: int
+
+    def __str__(self) -> str:
+        return f"{self.name} at factor {self.factor}" if self.factor else self.name
+
+    @property
+    def key(self) -> "Method":
+        """What its weights are kept under."""
+        return Method(self.name, 0) if self.name in ANY_FACTOR else self
+
+    def dense_length(self, frames: int) -> int:
+        """The steps that the temporal model gets for a clip. The paper's methods rebuild whole windows."""
+        return frames if self.name in ANY_FACTOR else -(-frames // self.factor) * self.factor
+
+    def upsampler(self, block: str = "depthwise", initial_detail: float = 1.0) -> Upsampler:
+        if self.name == "tsrnet":
+            return TSRNet(self.factor, block, initial_detail)
+        return (Lean if self.name in ANY_FACTOR else Linear if self.name == "linear" else Nearest)(self.factor)
+
+
+DENSE = Method("dense", 1)
 
 
 @dataclass(frozen=True)

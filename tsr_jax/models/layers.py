@@ -84,11 +84,12 @@ class Dense(nn.Module):
         return _weighted(self, jnp.matmul, x, kernel) + bias.astype(x.dtype)
 
 
-def _taps(x: Array, size: int, padded: bool) -> list[Array]:
+def _taps(x: Array, size: int, padded: bool, dilation: int = 1) -> list[Array]:
     """The `size` shifted views of (clips, time, c) that a convolution over time multiplies."""
+    span = (size - 1) * dilation
     if padded:
-        x = jnp.pad(x, ((0, 0), (size // 2, size // 2), (0, 0)))
-    return [x[:, tap : x.shape[1] - size + 1 + tap] for tap in range(size)]
+        x = jnp.pad(x, ((0, 0), (size // 2 * dilation,) * 2, (0, 0)))
+    return [x[:, shift : x.shape[1] - span + shift] for shift in range(0, span + 1, dilation)]
 
 
 class Conv1d(nn.Module):
@@ -111,12 +112,14 @@ class Conv1d(nn.Module):
 class DepthwiseConv3(nn.Module):
     """Three shifted multiply-adds: XLA's grouped convolution is some 40 times slower on CPU."""
 
+    dilation: int = 1
+
     @nn.compact
     def __call__(self, x: Array) -> Array:
         """(clips, time, c), zero past each clip's end, to the same shape."""
         kernel = self.param("kernel", torch_uniform(3), (3, 1, x.shape[-1])).astype(x.dtype)
         bias = self.param("bias", torch_uniform(3), (x.shape[-1],)).astype(x.dtype)
-        return sum((tap * weight for tap, weight in zip(_taps(x, 3, padded=True), kernel, strict=True)), bias)
+        return sum((tap * weight for tap, weight in zip(_taps(x, 3, True, self.dilation), kernel, strict=True)), bias)
 
 
 class Conv2d(nn.Module):

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -41,12 +40,21 @@ class Linear(Upsampler):
     """Interpolates between the kept frames at their true positions, and holds the first and the last."""
 
     def __call__(self, sparse: Sparse, train: bool) -> Array:
-        kept = sparse.positions.shape[1]
-        time = jnp.arange(kept * self.factor)
-        # Padding moves far past the end, where `take_steps` gives the last real frame.
-        positions = jnp.where(length_mask(sparse.lengths, kept), sparse.positions, len(time) + jnp.arange(kept))
-        place = jax.vmap(lambda known: jnp.interp(time, known, jnp.arange(kept)))(positions)
-        index = place.astype(jnp.int32)
-        before, after = (take_steps(sparse.features, index + side, sparse.lengths) for side in (0, 1))
-        phase = (place - index)[..., None].astype(before.dtype)
+        before, after, phase, _ = neighbours(sparse, self.factor)
         return zero_padding(before + phase * (after - before), sparse.dense_lengths)
+
+
+def neighbours(sparse: Sparse, factor: int) -> tuple[Array, Array, Array, Array]:
+    """For each of `kept * factor` steps: the features of the kept frames before and after it, each (clips, steps, c);
+    and how far it lies between them, from 0 to 1, and how many frames they are apart, each (clips, steps, 1).
+
+    Ahead of the first kept frame and past the last, both neighbours are that frame.
+    """
+    real = length_mask(sparse.lengths, sparse.positions.shape[1])
+    time = jnp.arange(real.shape[1] * factor)
+    passed = (real[:, None] & (sparse.positions[:, None] <= time[:, None])).sum(axis=-1)
+    before, after = (take_steps(sparse.features, passed + side, sparse.lengths) for side in (-1, 0))
+    start, stop = (take_steps(sparse.positions[..., None], passed + side, sparse.lengths) for side in (-1, 0))
+    gap = jnp.maximum(stop - start, 1)
+    phase = jnp.where(stop > start, (time[:, None] - start) / gap, 0)
+    return before, after, phase.astype(before.dtype), gap.astype(before.dtype)

@@ -12,6 +12,7 @@ from tsr_jax.scoring.protocols import PROTOCOLS
 
 Transcripts = Mapping[str, Sequence[str]]  # glosses by clip id
 Alignments = Mapping[str, Sequence[Edit]]
+Counts = Mapping[str, Sequence[int]]  # errors and reference words, by clip id
 
 
 def align_all(references: Transcripts, hypotheses: Transcripts, protocol: str) -> Alignments:
@@ -35,10 +36,21 @@ def werd(wer: float, dense_wer: float) -> float:
     return 100 * math.tanh((wer - dense_wer) * math.log(1.1) / 2)
 
 
-def bootstrap_interval(alignments: Alignments, resamples: int = 2000) -> tuple[float, float]:
-    """The central 95% of WERs over test sets drawn from these clips with replacement."""
-    errors = np.array([sum(edit.kind != "correct" for edit in edits) for edits in alignments.values()])
-    words = np.array([sum(edit.kind != "ins" for edit in edits) for edits in alignments.values()])
+def clip_counts(alignments: Alignments) -> dict[str, Sequence[int]]:
+    """Each clip's errors and reference words."""
+    return {
+        clip: [sum(edit.kind != kind for edit in edits) for kind in ("correct", "ins")]
+        for clip, edits in alignments.items()
+    }
+
+
+def bootstrap_interval(clips: Counts, less: Counts | None = None, resamples: int = 2000) -> tuple[float, float]:
+    """The central 95% of WERs over test sets drawn from these clips with replacement.
+
+    With another system's counts as `less`, that of the difference, with both scored on each draw.
+    """
+    errors, words = np.array([*clips.values()]).T
+    errors -= [less[clip][0] if less else 0 for clip in clips]
     rng = np.random.default_rng(0)
     draws = (rng.integers(len(words), size=len(words)) for _ in range(resamples))
     low, high = np.percentile([100 * errors[draw].sum() / words[draw].sum() for draw in draws], [2.5, 97.5])

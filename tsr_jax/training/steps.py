@@ -20,6 +20,8 @@ from tsr_jax.models.upsamplers import Nearest, Sparse, Upsampler
 from tsr_jax.training.mesh import spread
 from tsr_jax.training.state import TrainState
 
+EVERY_FRAME = Nearest(1)
+
 
 class Metrics(NamedTuple):
     loss: Array
@@ -29,10 +31,10 @@ class Metrics(NamedTuple):
 
 @dataclass(frozen=True)
 class Objective:
-    """Stage one without an upsampler, stage two with one."""
+    """Stage one trains the backbone. Stage two is given its variables as `frozen`, and trains the upsampler."""
 
     backbone: Backbone
-    upsampler: Upsampler | None = None
+    upsampler: Upsampler = EVERY_FRAME
     distillation: float = 0.0  # the weight of SeqKD
     per_label: bool = False  # divide each clip's CTC loss by its number of glosses
 
@@ -40,14 +42,14 @@ class Objective:
         self, variables: Variables, frozen: Variables | None, batch: Batch, key: Array, mesh: Mesh | None = None
     ) -> tuple[Array, tuple[Array, Variables]]:
         """The loss, the (clips,) mask of clips left out of it, and the trained part's new BN statistics."""
-        stage_one = self.upsampler is None
-        trained: nn.Module = self.upsampler or self.backbone
+        stage_one = frozen is None
+        trained: nn.Module = self.backbone if stage_one else self.upsampler
         trained = trained.bind(variables, mutable=["batch_stats"], rngs={"dropout": key})
         backbone: Any = trained if stage_one else self.backbone.bind(jax.lax.stop_gradient(frozen or {}))
-        upsampler: Any = Nearest(1).bind({}) if stage_one else trained
+        upsampler: Any = self.upsampler.bind({}) if stage_one else trained
 
         features = spread(backbone.extract(batch.packs, train=stage_one), mesh, by_row=False)
-        dense_lengths = jnp.asarray(batch.lengths) * upsampler.factor
+        dense_lengths = jnp.asarray(batch.dense_lengths)
         by_clip = spread(features[batch.slots], mesh, by_row=True)
         sparse = Sparse(by_clip, jnp.asarray(batch.positions), jnp.asarray(batch.lengths), dense_lengths)
         rebuilt = upsampler(sparse, train=True)
