@@ -13,8 +13,9 @@ from tsr_jax import InputError
 from tsr_jax.data import store as store_module
 from tsr_jax.data.batches import Batches, Share
 from tsr_jax.data.clips import Clip, Corpus, Source
-from tsr_jax.data.plan import Augmentation, BatchPlan, sample_positions
+from tsr_jax.data.plan import Augmentation, BatchPlan
 from tsr_jax.data.preprocess import Preprocessing
+from tsr_jax.data.sampling import follow_motion, sample_positions
 from tsr_jax.data.survey import survey
 
 PAPER = Augmentation(flip=0.5, stretch=0.2, min_frames=32, max_frames=230, multiple=4)
@@ -169,6 +170,27 @@ def test_the_plan_depends_on_seed_and_step_alone():
             and np.clip(0.8 * length - 1, 32, 230) <= len(clip.frames) <= np.clip(1.2 * length, 32, 230) + 3
         )
         assert (np.diff(clip.frames) >= (len(clip.frames) <= length)).all()
+
+
+def test_adaptive_frames_follow_motion():
+    assert follow_motion(np.zeros(12), 3).tolist() == [1, 4, 7, 10]
+    # With the floor, the weights are 1 for eight frames and 13 for four, and the steps lie at 10, 30 and 50 of 60.
+    assert follow_motion(np.repeat([0, 12], [8, 4]), 4).tolist() == [8, 9, 11]
+    rng = np.random.default_rng(0)
+    for length, factor in rng.integers(1, 30, (300, 2)):
+        kept = follow_motion(rng.integers(10, size=length) ** rng.integers(6), factor, rng.random())
+        assert len(kept) == -(-length // factor) and (np.diff([-1, *kept, length]) > 0).all()
+
+
+def test_joined_clips_are_read_end_to_end():
+    plan = BatchPlan(np.array(LENGTHS), seed=(0,), batch_size=3, augmentation=STILL, margin=0, shapes=2, join=2)
+    batches = Batches(lambda clip, frames: [clip.clip + 1] * len(frames), 1, [[n, n] for n in range(1, 6)], plan)
+    for step in range(6):
+        batch, clips = batches.load(step), [clip.clip for clip in plan.clips(step)]
+        for row, members in enumerate((clips[:2], clips[2:])):
+            shown = batch.packs[0].frames[batch.slots[row, : batch.dense_lengths[row]], 0, 0, 0]
+            assert shown.tolist() == [n + 1 for n in members for _ in range(LENGTHS[n])]
+            assert batch.labels[row, : batch.label_lengths[row]].tolist() == [n + 1 for n in members for _ in range(2)]
 
 
 def test_samplers():

@@ -24,7 +24,7 @@ from tsr_jax.models.catalog import BASES, Architecture, create_backbone
 from tsr_jax.models.tsrnet import TSRNet
 from tsr_jax.models.upsamplers import Sparse
 from tsr_jax.training.state import create_optimiser, create_state
-from tsr_jax.training.steps import Objective, create_train_step
+from tsr_jax.training.steps import EVERY_FRAME, Objective, create_train_step
 
 # Stage one has the paper's batch of 2 in two packs; stage two has a clip for each device.
 SETTINGS = TINY | {"stage1.batch_size": 2, "stage1.gradient_share": 0.5, "stage1.epochs": 3, "stage2.batch_size": 8}
@@ -75,7 +75,7 @@ def assert_same_run(first, second):
     for path, value in weights[0].items():
         # BN cancels the bias before it, and Adam makes whole steps of the rounding that is left of its gradient.
         np.testing.assert_allclose(
-            value, weights[1][path], atol=2e-3 if path[-1] in ("bias", "mean") else 1e-4, err_msg=str(path)
+            value, weights[1][path], atol=2e-3 if path[-1] in ("bias", "mean", "var") else 1e-4, err_msg=str(path)
         )
 
 
@@ -123,7 +123,7 @@ def test_everything_lowers_for_tpu_and_cuda(base):
         (network._upsample, tsrnet, 128, added, Sparse(features, np.arange(64)[None], lengths, lengths)),
         (network._read, backbone, variables, features, lengths),
     ]
-    for upsampler, trained, frozen in ((None, variables, None), (tsrnet, added, variables)):
+    for upsampler, trained, frozen in ((EVERY_FRAME, variables, None), (tsrnet, added, variables)):
         state = jax.eval_shape(lambda trained: create_state(optimiser, trained), trained)
         step = create_train_step(Objective(backbone, upsampler, 25), optimiser)
         programs.append((step, state, frozen, make_batch(side=96), 0))

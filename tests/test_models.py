@@ -7,6 +7,7 @@ from tsr_jax.models.backbone import backbone_shapes, init_backbone, init_upsampl
 from tsr_jax.models.catalog import BASES, Architecture, create_backbone
 from tsr_jax.models.layers import BatchNorm, Conv2d, zero_padding
 from tsr_jax.models.lstm import recur
+from tsr_jax.models.lean import Lean
 from tsr_jax.models.tsrnet import ResidualBlock, TransposedConv, TSRNet
 from tsr_jax.models.upsamplers import Linear, Nearest, Sparse
 
@@ -55,9 +56,11 @@ def test_a_clip_reads_the_same_alone_and_in_any_batch(base):
             np.testing.assert_allclose(batched.logits[clip, :steps], single.logits[0, :steps], atol=1e-5)
 
 
-@pytest.mark.parametrize("upsampler", [Nearest(3), Linear(3), TSRNet(3), TSRNet(7, "ordinary_relu_first")])
+@pytest.mark.parametrize("upsampler", [Nearest(3), Linear(3), Lean(3), TSRNet(3), TSRNet(7, "ordinary_relu_first")])
 def test_a_clip_is_rebuilt_the_same_alone_and_in_a_batch(upsampler):
     variables, factor = init_upsampler(upsampler, 4, KEY), upsampler.factor
+    # Lean's last layer starts at zero, which would hide the others.
+    variables = jax.tree.map(lambda leaf: leaf if leaf.any() else 0.1 * normal(*leaf.shape), variables)
     rebuild = jax.jit(lambda *parts: upsampler.apply(variables, Sparse(*parts), train=False))
     features, lengths = normal(2, 9, 4), np.array([9, 5])
     positions = np.where(np.arange(9) < lengths[:, None], np.arange(9) * factor + 1, 0)

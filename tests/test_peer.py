@@ -21,7 +21,7 @@ def test_inference_agrees_with_pytorch(spec, exact):
     pair, clip = Pair(spec).settle(), pictures(50, spec.side, seed=1)
     expected = log_probs(pair.base, pair.tsrnet, pair.base.conv2d, clip[::3], bfloat16=False)
     assert expected.std(axis=0).mean() > 0.02
-    np.testing.assert_allclose(pair.network().log_probs(clip, 3), expected, atol=1e-3)
+    np.testing.assert_allclose(pair.inference()(clip), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("stage", [1, 2])

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tsr_jax.scoring.alignment import align
-from tsr_jax.scoring.metrics import align_all, bootstrap_interval, werd
+from tsr_jax.scoring.metrics import align_all, bootstrap_interval, clip_counts, werd
 from tsr_jax.scoring.protocols import phoenix2014, phoenix2014t
 from tsr_jax.scoring.reports import format_alignments, format_confusions
 from tsr_jax.scoring.transcripts import read_transcripts
@@ -130,7 +130,11 @@ def test_reports_by_hand():
 def test_bootstrap_interval_is_near_the_binomial_one():
     references = {str(clip): ["A"] for clip in range(400)}
     aligned = align_all(references, {str(clip): ["A"] for clip in range(200)}, "plain")
-    assert bootstrap_interval(aligned) == pytest.approx((50 - 4.9, 50 + 4.9), abs=0.5)
+    clips = clip_counts(aligned)
+    assert bootstrap_interval(clips) == pytest.approx((50 - 4.9, 50 + 4.9), abs=0.5)
+    # Paired, the errors that two systems share cancel.
+    worse = {clip: [errors + 1, words] for clip, (errors, words) in clips.items()}
+    assert bootstrap_interval(worse, less=clips) == (100, 100)
 
 
 def test_scoring_does_not_import_jax(tmp_path):

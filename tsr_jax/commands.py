@@ -10,6 +10,7 @@ from pathlib import Path
 import tsr_jax
 from tsr_jax.data.clips import Source
 from tsr_jax.errors import InputError, raise_faults
+from tsr_jax.files import resolved
 from tsr_jax.inference.output import Output
 from tsr_jax.progress import log
 
@@ -32,7 +33,7 @@ def job(flags: Namespace) -> None:
 
     enable_compilation_cache()
     model = getattr(flags, "model", None)
-    name = f"{request.name}-{model.resolve().name}" if model else request.name
+    name = f"{request.name}-{resolved(model).name}" if model else request.name
     workdir = flags.workdir or Path("runs") / name
     if flags.command == "prepare":
         result = open_inputs(request, workdir).prepare()

@@ -29,6 +29,10 @@ def is_remote(path: Path | str) -> bool:
     return str(path).startswith("gs://")
 
 
+def resolved(path: Path) -> Path:
+    return path if is_remote(path) else path.resolve()
+
+
 def cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tsr_jax"
 

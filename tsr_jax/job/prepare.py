@@ -15,7 +15,7 @@ from tsr_jax.data.splits import assign_splits
 from tsr_jax.data.store import Store, prepare_store
 from tsr_jax.data.survey import Footage, survey
 from tsr_jax.errors import InputError, name_some
-from tsr_jax.files import as_path, local_dir
+from tsr_jax.files import as_path, local_dir, resolved
 from tsr_jax.progress import log
 
 
@@ -65,7 +65,7 @@ def check_corpus(data: ConfigDict, workdir: Path, preprocessing: Preprocessing |
     else:
         corpus = read_corpus(data.reader, data.source, data_dir, data.folder_fps)
     for flag, folder in (("--config.data.dir", data_dir), ("--workdir", workdir)):
-        if corpus.release and folder.resolve().is_relative_to(corpus.release.resolve()):
+        if corpus.release and resolved(folder).is_relative_to(corpus.release.resolve()):
             raise InputError(f"{folder} lies inside the corpus, which is never written to. Choose another with {flag}")
     footage = survey(corpus, data_dir, data.max_seconds, data.workers)
     if not footage:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tsr_jax.errors import InputError
-from tsr_jax.files import read_json, write_json
+from tsr_jax.files import read_json, resolved, write_json
 from tsr_jax.hosts import on_leader
 from tsr_jax.inference.folder import load_model, weights_digest
 from tsr_jax.inference.recognizer import Recognizer
@@ -27,7 +27,7 @@ def rescore(request: Request, path: Path, model_path: Path | None) -> list[Row]:
     settings = {"beam_width": config.beam_width, "precision": config.precision}
     factors = [config.factor] if "factor" in request.overrides else []
 
-    own = model_path is None or model_path.resolve() in (path.resolve(), (path / "model").resolve())
+    own = model_path is None or resolved(model_path) in (resolved(path), resolved(path / "model"))
     if own:
         workdir, advice = Workdir(path), f"To score its model in another folder, use --model={path} --workdir=NEW"
         if not workdir.record:

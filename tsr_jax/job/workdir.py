@@ -6,7 +6,7 @@ from typing import Any
 
 from tsr_jax.data.survey import digest_of
 from tsr_jax.errors import InputError
-from tsr_jax.files import read_text, read_versioned, write_json
+from tsr_jax.files import read_text, read_versioned, resolved, write_json
 from tsr_jax.hosts import on_leader
 from tsr_jax.inference.folder import Model, describe, weights_digest
 from tsr_jax.job.prepare import CheckedCorpus
@@ -113,7 +113,7 @@ class Workdir:
             )
 
     def _advice(self, request: Request, checked: CheckedCorpus, model: Model, only_stage_two: bool) -> str:
-        names = (self.path.resolve().with_name(f"{self.path.resolve().name}-{n}") for n in itertools.count(2))
+        names = (resolved(self.path).with_name(f"{resolved(self.path).name}-{n}") for n in itertools.count(2))
         new = next(name for name in names if not name.exists())
         afresh = f"To start afresh in a new directory:\n  {request.command(new, {})}"
         old, now = self.record["model"], describe(model)

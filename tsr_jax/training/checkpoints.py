@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import logging
 import zlib
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ import orbax.checkpoint as ocp
 from orbax.checkpoint import checkpoint_managers as policies
 
 from tsr_jax.errors import InputError
-from tsr_jax.files import check_format
+from tsr_jax.files import check_format, read_json, resolved
 from tsr_jax.hosts import on_leader
 from tsr_jax.models.backbone import Variables
 from tsr_jax.training.mesh import to_host
@@ -65,7 +66,17 @@ class Checkpoints:
         handlers = {item: ocp.StandardCheckpointHandler(multiprocessing_options=alone) for item in ITEMS}
         if not self._read_only:
             self._folder.mkdir(exist_ok=True)
-        return ocp.CheckpointManager(self._folder.resolve(), options=options, item_handlers=handlers)
+        try:
+            return ocp.CheckpointManager(resolved(self._folder), options=options, item_handlers=handlers)
+        except ValueError as error:
+            # Orbax reads every checkpoint's JSON records here, and does not say which one failed.
+            steps = sorted(int(entry.name) for entry in self._folder.iterdir() if entry.name.isdecimal())
+            for step, name in itertools.product(reversed(steps), ("_CHECKPOINT_METADATA", "metrics/metrics")):
+                try:
+                    read_json(self._folder / str(step) / name)
+                except (InputError, FileNotFoundError):
+                    raise self._damaged(step, f"{name} cannot be read") from error
+            raise
 
     def __enter__(self) -> "Checkpoints":
         return self
@@ -104,10 +115,7 @@ class Checkpoints:
     @on_leader
     def record(self, step: int) -> dict[str, Any]:
         """The `epoch` that the step is in, whether it is a `candidate` for the model, and its `dev_wer`."""
-        try:
-            record = self._manager.metrics(step)
-        except ValueError:
-            record = None
+        record = self._manager.metrics(step)
         if not record:
             raise self._damaged(step, "its record cannot be read")
         return check_format(record, FORMAT, self._folder / str(step))
