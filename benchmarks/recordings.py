@@ -72,7 +72,9 @@ class Checks:
                 subprocess.run([*ffmpeg, clip.source.path, "-vf", filters, *quality, plain], check=True)
                 turned = ["-metadata:s:v", "rotate=90"] * (suffix == "mov")
                 subprocess.run([*ffmpeg, plain, "-c", "copy", *turned, file], check=True)
-            found = self.glosses([Source(file, crop=(40, 0, width, height) if "pad" in filters else None) for file in files])
+            found = self.glosses(
+                [Source(file, crop=(40, 0, width, height) if "pad" in filters else None) for file in files]
+            )
             same = sum(first == second for first, second in zip(found, self.alone, strict=True))
             truth = [clip.glosses for clip in self.clips]
             print(f"Clips {name}: {same} of {len(files)} give the same glosses; WER {_wer(truth, found):.1f}")
@@ -108,9 +110,11 @@ class Checks:
         found = np.array([gloss[1:3] for result in aligned for gloss in result.glosses])
         truth = np.concatenate([sorted(spans[int(clip.source.path.stem)]) for clip in known]) / FPS
         for name, errors in zip(("Starts", "Ends"), (1000 * (found - truth)).T, strict=True):
-            print(f"{name}: {np.mean(abs(errors)):.0f} ms off on average, median {np.median(abs(errors)):.0f}, bias {errors.mean():.0f}")
+            print(f"{name}: {np.mean(abs(errors)):.0f} ms off on average; {errors.mean():.0f} ms late on average")
         inside = (truth[:, 0] <= found.mean(axis=1)) & (found.mean(axis=1) <= truth[:, 1])
-        print(f"{inside.mean():.0%} of {len(found)} glosses in {len(known)} clips have their middle within the true sign")
+        print(
+            f"{inside.mean():.0%} of {len(found)} glosses in {len(known)} clips have their middle within the true sign"
+        )
 
 
 def main() -> None:

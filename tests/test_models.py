@@ -6,8 +6,8 @@ import pytest
 from tsr_jax.models.backbone import backbone_shapes, init_backbone, init_upsampler
 from tsr_jax.models.catalog import BASES, Architecture, create_backbone
 from tsr_jax.models.layers import BatchNorm, Conv2d, zero_padding
-from tsr_jax.models.lstm import recur
 from tsr_jax.models.lean import Lean
+from tsr_jax.models.lstm import recur
 from tsr_jax.models.tsrnet import ResidualBlock, TransposedConv, TSRNet
 from tsr_jax.models.upsamplers import Linear, Nearest, Sparse
 

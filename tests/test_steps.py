@@ -26,7 +26,12 @@ def make_batch(filler=0, padding=0, packs=1, factor=1, side=8):
     positions, _ = pad_rows([np.arange(length) * factor for length in lengths], 21 + padding)
     labels = pad_rows([[1, 2, 2], [3]], 3 + padding)
     return Batch(
-        tuple(Pack(np.concatenate([frames, noise]), mask) for frames in real), slots, positions, lengths, lengths * factor, *labels
+        tuple(Pack(np.concatenate([frames, noise]), mask) for frames in real),
+        slots,
+        positions,
+        lengths,
+        lengths * factor,
+        *labels,
     )
 
 

@@ -16,7 +16,7 @@ from tsr_jax.progress import log
 
 
 def job(flags: Namespace) -> None:
-    """The whole job, `prepare` or `evaluate`."""
+    """The whole job, `prepare`, `evaluate` or `study`."""
     from tsr_jax.settings import load_request
 
     request = load_request(flags.config, flags.overrides)
@@ -37,6 +37,13 @@ def job(flags: Namespace) -> None:
     workdir = flags.workdir or Path("runs") / name
     if flags.command == "prepare":
         result = open_inputs(request, workdir).prepare()
+    elif flags.command == "study":
+        from tsr_jax.study.sweep import Study, run_study
+
+        rivals = flags.factors if flags.rivals is True else flags.rivals or ()
+        study = Study(flags.factors, flags.seeds, flags.ablations, rivals, flags.budget)
+        rows, recommendation = run_study(request, workdir, study)
+        result = f"{format_table(rows)}\n{recommendation}\nThe report is {workdir / 'study' / 'report.html'}"
     else:
         result = format_table(rescore(request, workdir, model) if flags.command else run(request, workdir).rows)
     if hosts.is_leader():
@@ -82,6 +89,34 @@ def serve(flags: Namespace) -> None:
 
     recognizer = tsr_jax.load(flags.model, code=flags.code, precision=flags.precision)
     serve(recognizer, flags.host, flags.port, flags.max_megabytes)
+
+
+def cost(flags: Namespace) -> None:
+    from tsr_jax.settings import load_request
+    from tsr_jax.user_code import load_code
+
+    if bool(flags.config) == bool(flags.model) or (flags.model and flags.overrides):
+        raise InputError("cost takes either --config, with any --config.NAME=VALUE, or --model")
+    config = load_request(flags.config or "custom", flags.overrides).config
+
+    from tsr_jax.data.preprocess import Preprocessing
+    from tsr_jax.inference.folder import Model, load_model
+    from tsr_jax.models.catalog import DENSE, LEARNED, Architecture, Method
+    from tsr_jax.runtime import enable_compilation_cache
+    from tsr_jax.study.profile import format_profile, profile
+
+    enable_compilation_cache()
+    if flags.model:
+        model = load_model(flags.model)
+    else:
+        data, architecture = config.data, Architecture(config.model.base, config.model.extractor, config.model.width)
+        preprocessing = Preprocessing(data.size, data.margin, data.fit, data.interpolation, data.fps or 25)
+        model = Model(architecture, ("",) * (flags.classes - 1), preprocessing, {})
+    factors = flags.factors or {model.own.factor if flags.model else config.factor} - {1}
+    methods = [DENSE, *(Method(name, factor) for factor in factors for name in ("nearest", *LEARNED))]
+    code = load_code(flags.code or config.model.code)
+    rows = profile(model, code, methods, flags.frames, config.stage2.block, config.precision)
+    print(json.dumps(rows) if flags.format == "json" else format_profile(rows, flags.frames))
 
 
 def score(flags: Namespace) -> None:

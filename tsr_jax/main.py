@@ -33,13 +33,20 @@ def _checked(parse: Callable[[str], object]) -> Callable[[str], object]:
     return checked
 
 
-def _positive(kind: type) -> Callable[[str], float]:
-    def positive(text: str) -> float:
-        if not 0 < kind(text) <= 1000:
-            raise argparse.ArgumentTypeError(f"{text} is not above 0 and at most 1000")
+def _within(kind: type, low: float, high: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not low <= kind(text) <= high:
+            raise argparse.ArgumentTypeError(f"{text} is not {low} to {high}")
         return kind(text)
 
-    return positive
+    return number
+
+
+def _factors(text: str) -> list[int]:
+    parts = text.replace(",", " ").split()
+    if not parts or not all(part.isdecimal() and 2 <= int(part) <= 64 for part in parts):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of factors from 2 to 64, such as 2,3,4")
+    return sorted({*map(int, parts)})
 
 
 def _add_job_flags(parser: argparse.ArgumentParser) -> None:
@@ -49,20 +56,24 @@ def _add_job_flags(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=commands.job)
 
 
-def _add_model_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", type=_checked(as_path), required=True, help="a model folder or a work directory")
+def _add_model_flags(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    parser.add_argument("--model", type=_checked(as_path), required=required, help="a model folder or a work directory")
     parser.add_argument("--code", type=_path, help="the file that defines the model's networks, if they are your own")
 
 
 def _add_input_flags(parser: argparse.ArgumentParser, count: Any, about: str) -> None:
     parser.add_argument("inputs", nargs=count, metavar="INPUT", help=about)
     _add_model_flags(parser)
-    parser.add_argument("--fps", type=_positive(float), help="the rate of folders of frames (default: the model's)")
+    parser.add_argument(
+        "--fps", type=_within(float, 0.1, 1000), help="the rate of folders of frames (default: the model's)"
+    )
     parser.add_argument("--crop", type=_checked(parse_crop), metavar="LEFT,TOP,WIDTH,HEIGHT", help="in pixels")
 
 
 def _add_output_flags(parser: argparse.ArgumentParser, default: str) -> None:
-    parser.add_argument("--factor", type=_positive(int), help="run the CNN on one frame in N (default: the model's)")
+    parser.add_argument(
+        "--factor", type=_within(int, 1, 64), help="run the CNN on one frame in N (default: the model's)"
+    )
     parser.add_argument("--method", help="nearest, linear, tsrnet, lean or adaptive (default: the model's)")
     parser.add_argument("--format", choices=FORMATS, default=default)
     parser.add_argument("--out", type=_path, help="a new file; for vtt, srt or eaf of several videos, a folder")
@@ -89,6 +100,23 @@ def create_parser() -> argparse.ArgumentParser:
     _add_job_flags(evaluate)
     evaluate.add_argument("--model", type=_checked(as_path), help="a model folder (default: the work directory's own)")
 
+    study = command("study", "train and compare every method at several factors", commands.job)
+    _add_job_flags(study)
+    study.add_argument("--factors", type=_factors, default=[2, 3, 4], help="default: 2,3,4")
+    study.add_argument("--budget", type=_within(float, 0, 100), default=1.0, help="points of dev WER to spend")
+    study.add_argument("--seeds", type=_within(int, 1, 100), default=1, help="how many seeds to run it all with")
+    study.add_argument("--ablations", action="store_true", help="also vary TSRNet's sampling, loss and block")
+    rivals = "also train on smaller frames, and on one frame in n, to match all factors or these"
+    study.add_argument("--rivals", nargs="?", type=_factors, const=True, metavar="FACTORS", help=rivals)
+
+    cost = command("cost", "parameters, multiply-adds and time, by part and factor", commands.cost)
+    cost.add_argument("--config", help="a config file or a bundled one's name, with any --config.NAME=VALUE")
+    _add_model_flags(cost, required=False)
+    cost.add_argument("--factors", type=_factors, help="default: the config's or the model's")
+    cost.add_argument("--frames", type=_within(int, 1, 9000), default=200, help="the clip's length")
+    cost.add_argument("--classes", type=_within(int, 2, 100_000), default=1296, help="for a config, with the blank")
+    cost.add_argument("--format", choices=("text", "json"), default="text")
+
     predict = command("predict", "recognise the glosses in videos", commands.predict)
     _add_input_flags(predict, "+", "video files or folders of frames")
     _add_output_flags(predict, default="text")
@@ -101,8 +129,8 @@ def create_parser() -> argparse.ArgumentParser:
     serve = command("serve", "try a model on a local web page", commands.serve)
     _add_model_flags(serve)
     serve.add_argument("--host", default="127.0.0.1", help="any other address opens the page to the network")
-    serve.add_argument("--port", type=int, default=7860)
-    serve.add_argument("--max-megabytes", type=_positive(int), default=200, help="the largest upload")
+    serve.add_argument("--port", type=_within(int, 1, 65535), default=7860)
+    serve.add_argument("--max-megabytes", type=_within(int, 1, 10_000), default=200, help="the largest upload")
     serve.add_argument("--precision", choices=PRECISIONS, default="auto")
 
     quantize = command("quantize", "copy a model with an int8 extractor, for fast CPU inference", commands.quantize)
@@ -121,8 +149,10 @@ def create_parser() -> argparse.ArgumentParser:
     convert.add_argument("--vocabulary", type=_path, required=True, help="a gloss a line, or a corpus folder")
     convert.add_argument("--out", type=_path, required=True, help="the new model folder")
     convert.add_argument("--tsrnet", type=_path, help="the checkpoint of its TSRNet")
-    convert.add_argument("--factor", type=_positive(int), help="the factor that the TSRNet was trained for")
-    convert.add_argument("--fps", type=_positive(float), help="the rate it was trained at (default: the release's)")
+    convert.add_argument("--factor", type=_within(int, 1, 64), help="the factor that the TSRNet was trained for")
+    convert.add_argument(
+        "--fps", type=_within(float, 0.1, 1000), help="the rate it was trained at (default: the release's)"
+    )
     return parser
 
 
@@ -142,7 +172,7 @@ def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
         parser.error(f"the command comes before its flags: tsr {flags.command} ...")
     if flags.run is commands.job and not flags.config:
         parser.error("--config is required; try --config=demo")
-    if flags.run is not commands.job and overrides:
+    if flags.run not in (commands.job, commands.cost) and overrides:
         parser.error(f"{flags.command} takes no --config settings")
     flags.overrides = overrides
     return flags

@@ -9,6 +9,7 @@ import io
 import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -93,13 +94,14 @@ def _draw(track: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
     return frames
 
 
-def encode_video(frames: Iterable[np.ndarray], fps: int) -> bytes:
+def encode_video(frames: Iterable[np.ndarray], fps: float) -> bytes:
     """An MP4 file of (H, W, 3) uint8 RGB frames."""
     file, rest = io.BytesIO(), iter(frames)
     first = next(rest)
     with av.open(file, "w", format="mp4") as video:
         options = {"crf": "18", "preset": "veryfast", "threads": "1"}
-        stream = video.add_stream("libx264", fps, options, width=first.shape[1], height=first.shape[0])
+        rate = Fraction(fps).limit_denominator(1001)
+        stream = video.add_stream("libx264", rate, options, width=first.shape[1], height=first.shape[0])
         for frame in itertools.chain([first], rest):
             video.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         video.mux(stream.encode())

@@ -60,14 +60,22 @@ class Network:
 
     def read(self, features: np.ndarray, positions: Sequence[int], count: int, method: Method) -> Reading:
         """What the temporal model makes of a clip of `count` frames, from the (kept, c) features at `positions`."""
+        return self.read_rebuilt(*self.rebuild(features, positions, count, method))
+
+    def rebuild(
+        self, features: np.ndarray, positions: Sequence[int], count: int, method: Method
+    ) -> tuple[Array, Array]:
+        """The (1, size, c) features of every step, then padding, and their (1,) length."""
         length = method.dense_length(count)
         size = _padded_size(max(length, (len(features) - 1) * method.factor + 1))
         filler = -(-size // method.factor) - len(features)
         padded = np.pad(features, ((0, filler), (0, 0)))[None], np.pad(positions, (0, filler))[None]
         sparse = Sparse(*jax.device_put((*padded, np.array([len(features)]), np.array([length]))))
         upsampler, variables = self._upsampler(method)
-        rebuilt = _upsample(upsampler, size, variables, sparse)
-        log_probs, steps = jax.device_get(_read(self.backbone, self._variables, rebuilt, sparse.dense_lengths))
+        return _upsample(upsampler, size, variables, sparse), sparse.dense_lengths
+
+    def read_rebuilt(self, rebuilt: Array, lengths: Array) -> Reading:
+        log_probs, steps = jax.device_get(_read(self.backbone, self._variables, rebuilt, lengths))
         if not np.isfinite(log_probs[:, :steps]).all():
             raise InputError("The model's output is not finite: its weights are damaged, or its training diverged")
         return Reading(*log_probs[:, :steps])

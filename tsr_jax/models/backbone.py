@@ -84,4 +84,7 @@ def feature_width(backbone: Backbone, frame_size: int) -> int:
 @jax.jit(static_argnums=(0, 1))
 def init_upsampler(upsampler: Upsampler, width: int, key: Array) -> Variables:
     one = jnp.ones(1, jnp.int32)
-    return dict(upsampler.init(key, Sparse(jnp.zeros((1, 1, width)), one[None], one, one), train=False))
+    return {
+        "batch_stats": {},
+        **upsampler.init(key, Sparse(jnp.zeros((1, 1, width)), one[None], one, one), train=False),
+    }

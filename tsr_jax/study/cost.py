@@ -1,0 +1,103 @@
+"""What a method costs, part by part, with no corpus: parameters, multiply-adds and time."""
+
+import functools
+import math
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import jaxprs_in_params
+
+from tsr_jax.inference.folder import Model
+from tsr_jax.models.backbone import Pack, Variables, backbone_shapes, feature_width, init_upsampler
+from tsr_jax.models.catalog import LEARNED, Method, TrainedUpsampler, create_backbone
+from tsr_jax.models.upsamplers import Sparse
+
+PARTS = ("extractor", "upsampler", "temporal")
+
+
+class Cost(NamedTuple):
+    parameters: dict[str, int]  # by part
+    multiply_adds: dict[str, int]
+
+
+def _multiply_adds(jaxpr: Any) -> int:
+    """Those of matrix products and convolutions, as is usual. Elementwise work is left out."""
+    total = 0
+    for equation in jaxpr.eqns:
+        name, options = equation.primitive.name, equation.params
+        if name == "dot_general":
+            summed = math.prod(equation.invars[0].aval.shape[axis] for axis in options["dimension_numbers"][0][0])
+            total += equation.outvars[0].aval.size * summed
+        elif name == "conv_general_dilated":
+            kernel = equation.invars[1].aval
+            summed = kernel.size // kernel.shape[options["dimension_numbers"].rhs_spec[0]]
+            # ResNet's 7x7 stem runs as a 4x4 kernel over 2x2 patches, whose extra taps are zero.
+            total += equation.outvars[0].aval.size * (7 * 7 * 3 if kernel.shape[:3] == (4, 4, 12) else summed)
+        else:
+            total += options.get("length", 1) * sum(map(_multiply_adds, jaxprs_in_params(options)))
+    return total
+
+
+def _shapes(model: Model, code: Mapping[str, Any], method: Method, block: str) -> tuple[Variables, Variables]:
+    backbone, size = create_backbone(model.architecture, model.classes, code), model.preprocessing.size
+    create = functools.partial(init_upsampler, method.upsampler(block), feature_width(backbone, size))
+    return backbone_shapes(backbone, size), jax.eval_shape(create, jax.random.key(0))
+
+
+def count_cost(model: Model, code: Mapping[str, Any], method: Method, frames: int, block: str) -> Cost:
+    """For one clip of this many frames. The model needs no weights."""
+    backbone, size = create_backbone(model.architecture, model.classes, code), model.preprocessing.size
+    base, added = _shapes(model, code, method, block)
+    kept, length, width = -(-frames // method.factor), method.dense_length(frames), feature_width(backbone, size)
+
+    def array(*shape: int, dtype: type = np.float32) -> Any:
+        return jax.ShapeDtypeStruct(shape, dtype)
+
+    def count(module: Any, *inputs: Any, **options: Any) -> int:
+        return _multiply_adds(jax.make_jaxpr(functools.partial(module.apply, train=False, **options))(*inputs).jaxpr)
+
+    lengths, pack = array(1, dtype=np.int32), Pack(array(kept, size, size, 3, dtype=np.uint8), array(kept, dtype=bool))
+    sparse = Sparse(array(1, kept, width), array(1, kept, dtype=np.int32), lengths, lengths)
+    work = (
+        count(backbone, base, [pack], method="extract"),
+        count(method.upsampler(block), added, sparse),
+        count(backbone, base, array(1, length, width), lengths, method="read"),
+    )
+    temporal = base["params"].pop("temporal", {})
+    sizes = (
+        sum(leaf.size for leaf in jax.tree.leaves(tree)) for tree in (base["params"], added.get("params"), temporal)
+    )
+    return Cost(dict(zip(PARTS, sizes, strict=True)), dict(zip(PARTS, work, strict=True)))
+
+
+def with_stand_in_weights(model: Model, code: Mapping[str, Any], methods: Sequence[Method], block: str) -> Model:
+    """Fills in whatever weights the methods lack, with small constants: time does not depend on their values."""
+
+    def filled(shapes: Variables) -> Variables:
+        return jax.tree.map(
+            lambda leaf: np.full(leaf.shape, 1 if leaf.ndim == 1 else 1 / leaf.size, leaf.dtype), shapes
+        )
+
+    upsamplers = {
+        method.key: TrainedUpsampler(block, filled(_shapes(model, code, method, block)[1]))
+        for method in methods
+        if method.name in LEARNED and not model.can_run(method)
+    }
+    variables = model.variables or filled(_shapes(model, code, methods[0], block)[0])
+    return replace(model, variables=variables, upsamplers=model.upsamplers | upsamplers)
+
+
+def median_seconds(run: Callable[[], object]) -> float:
+    """After a warm-up, over up to nine runs or about a second."""
+    jax.block_until_ready(run())
+    times: list[float] = []
+    while len(times) < 9 and sum(times) < 1:
+        started = time.perf_counter()
+        jax.block_until_ready(run())
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
