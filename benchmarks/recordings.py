@@ -64,20 +64,20 @@ class Checks:
 
     def encodings(self) -> None:
         height, width, _ = _frames(self.clips[0])[0].shape
-        for number, (name, (suffix, filters)) in enumerate(ENCODINGS.items()):
-            files = [self.folder / f"{number}-{n}.{suffix}" for n in range(len(self.clips))]
+        for (name, (suffix, filters)), lossless in itertools.product(ENCODINGS.items(), (True, False)):
+            quality = ["-crf", "0" if lossless else "12"]
+            quality += ["-b:v", "0", "-cpu-used", "5", "-lossless", str(int(lossless))] * (suffix == "webm")
+            files = [self.folder / f"{n}.{suffix}" for n in range(len(self.clips))]
             for clip, file in zip(self.clips, files, strict=True):
                 ffmpeg, plain = ["ffmpeg", "-v", "error", "-y", "-i"], self.folder / f"plain.{suffix}"
-                quality = ["-crf", "12"] + ["-b:v", "0", "-cpu-used", "5"] * (suffix == "webm")
                 subprocess.run([*ffmpeg, clip.source.path, "-vf", filters, *quality, plain], check=True)
                 turned = ["-metadata:s:v", "rotate=90"] * (suffix == "mov")
                 subprocess.run([*ffmpeg, plain, "-c", "copy", *turned, file], check=True)
-            found = self.glosses(
-                [Source(file, crop=(40, 0, width, height) if "pad" in filters else None) for file in files]
-            )
+            crop = (40, 0, width, height) if "pad" in filters else None
+            found = self.glosses([Source(file, crop=crop) for file in files])
             same = sum(first == second for first, second in zip(found, self.alone, strict=True))
-            truth = [clip.glosses for clip in self.clips]
-            print(f"Clips {name}: {same} of {len(files)} give the same glosses; WER {_wer(truth, found):.1f}")
+            wer, how = _wer([clip.glosses for clip in self.clips], found), "lossless" if lossless else "CRF 12"
+            print(f"Clips {name}, {how}: {same} of {len(files)} give the same glosses; WER {wer:.1f}")
 
     def joined(self) -> None:
         truth = [clip.glosses for clip in self.clips]

@@ -19,5 +19,6 @@ def get_config(base: str = "vac") -> ConfigDict:
     config.loss.distillation = 0.0
     for stage in (config.stage1, config.stage2):
         stage.update(epochs=28, decay_epochs=(22,), learning_rate=3e-3, batch_size=4, save_every=4, shapes=2)
-    config.stage2.sampling = "equal"
+    # Past factor 8, a frame is kept about once in a cycle of its movements, which leaves nothing to learn.
+    config.stage2.update(sampling="equal", max_factor=8)
     return config

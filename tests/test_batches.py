@@ -174,8 +174,8 @@ def test_the_plan_depends_on_seed_and_step_alone():
 
 def test_adaptive_frames_follow_motion():
     assert follow_motion(np.zeros(12), 3).tolist() == [1, 4, 7, 10]
-    # With the floor, the weights are 1 for eight frames and 13 for four, and the steps lie at 10, 30 and 50 of 60.
-    assert follow_motion(np.repeat([0, 12], [8, 4]), 4).tolist() == [8, 9, 11]
+    # With the floor, the weights are 1 for eight frames and 4 for four, and the steps lie at 4, 12 and 20 of 24.
+    assert follow_motion(np.repeat([0, 3], [8, 4]), 4).tolist() == [3, 8, 10]
     rng = np.random.default_rng(0)
     for length, factor in rng.integers(1, 30, (300, 2)):
         kept = follow_motion(rng.integers(10, size=length) ** rng.integers(6), factor, rng.random())

@@ -101,6 +101,15 @@ def test_two_processes_match_one_and_only_the_first_reports(folder):
     assert_same_run(folder / "one", folder / "two")
 
 
+def test_adaptive_on_eight_devices_matches_one(folder):
+    frozen = {"init": "one", "stage1.epochs": 0, "stage2.method": "adaptive", "stage2.batch_size": 2}
+    runs = [launch(folder, f"adaptive{count}", count, **frozen) for count in (1, 8)]
+    (first,), (second,) = map(finish, runs)
+    assert "adaptive" in first[0] and first[0] == second[0]
+    weights = (load_model(folder / f"adaptive{count}").upsamplers["adaptive", 0].variables for count in (1, 8))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), *weights)
+
+
 def test_a_signal_to_one_process_stops_and_saves_both(folder):
     processes = launch(folder, "stopped", devices=4, processes=2, **{"stage1.epochs": 1000})
     next(line for line in processes[0].stderr if "epoch 1/" in line)

@@ -2,9 +2,6 @@
 
 import numpy as np
 
-# The least weight of a frame, as a share of the clip's mean motion, so that a hold is never skipped whole.
-MOTION_FLOOR = 0.25
-
 
 def sample_positions(length: int, factor: int, sampling: str, rng: np.random.Generator) -> np.ndarray:
     """The ceil(length / factor) ascending positions that one of the paper's samplers keeps."""
@@ -22,7 +19,8 @@ def follow_motion(motion: np.ndarray, factor: int, phase: float = 0.5) -> np.nda
     `phase` places them within their steps.
     """
     count = -(-len(motion) // factor)
-    travelled = np.cumsum(motion + (MOTION_FLOOR * motion.mean() or 1))
+    # Holds carry meaning too, so every frame gets the clip's mean motion as a floor.
+    travelled = np.cumsum(motion + (motion.mean() or 1))
     wanted = np.searchsorted(travelled, (np.arange(count) + phase) / count * travelled[-1])
     # A sudden move spans several steps, and their frames go to its neighbours.
     rank = np.arange(count)
