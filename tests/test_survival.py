@@ -199,8 +199,8 @@ def test_version_1_still_opens(tsr):
         np.testing.assert_allclose(recognizer.log_probs(clip_frames("RED BLUE", side=8)), expected[name], atol=0.02)
     arguments = json.loads(Path("v1/arguments.json").read_text())
     os.chdir("v1")
-    error = tsr(*arguments, "--config.stage1.epochs=31").err
-    assert "continuing after epoch 30" in error and "Preparing" not in error
+    error = tsr(*arguments, "--config.stage1.epochs=101").err
+    assert "continuing after epoch 100" in error and "Preparing" not in error
     assert tsr("predict", "--model=run", "--factor=1", "corpus/0.mp4").out == "RED GREEN\n"
 
 

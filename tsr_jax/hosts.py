@@ -14,7 +14,8 @@ from jax.experimental import multihost_utils
 from tsr_jax.errors import InputError
 from tsr_jax.progress import log
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 _alone = False  # whether the leader is inside a call that the others are waiting for
 
 
@@ -26,7 +27,8 @@ def connect() -> None:
         jax.config.update("jax_enable_preemption_service", False)
         if count and not (count.isdecimal() and (rank or "").isdecimal() and os.environ.get("JAX_COORDINATOR_ADDRESS")):
             raise InputError("TSR_PROCESSES=COUNT needs TSR_PROCESS=INDEX and JAX_COORDINATOR_ADDRESS=HOST:PORT")
-        jax.distributed.initialize(**({"num_processes": int(count), "process_id": int(rank or 0)} if count else {}))  # type: ignore[arg-type]
+        place: dict[str, Any] = {"num_processes": int(count), "process_id": int(rank or 0)} if count else {}
+        jax.distributed.initialize(**place)
         if not is_leader():
             log.setLevel(logging.ERROR)
 

@@ -103,7 +103,8 @@ class Batches:
         """Empty packs for `count` frames, the (count,) row of each frame, and where this host holds its rows."""
         room, passing = (math.ceil(self.gradient_share * frames) for frames in (capacity, count))
         passes = self.plan.rng("packs", step).permutation(count) < passing
-        packs, rows, targets, offset = [], np.zeros(count, int), {}, 0
+        packs, rows, offset = [], np.zeros(count, int), 0
+        targets: dict[int, np.ndarray] = {}
         for size, members in [(room, passes)] + [(capacity - room, ~passes)] * (room < capacity):
             each = -(-size // self.share.devices)
             mine = np.arange(self.share.first * each, self.share.stop * each)

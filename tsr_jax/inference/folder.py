@@ -143,7 +143,7 @@ def load_model(folder: Path) -> Model:
             Method(entry["method"], entry["factor"]): TrainedUpsampler(entry["block"], weights(entry))
             for entry in record["upsamplers"]
         }
-        parts = {
+        parts: dict[str, Any] = {
             "variables": weights(record),
             "upsamplers": upsamplers,
             "own": Method(record["method"], record["factor"]),

@@ -85,7 +85,7 @@ class Recognizer:
         preprocessing = self.model.preprocessing
         longest = min(max(math.ceil(WINDOW_SENTENCES * self.model.sentence_frames), 16 * method.factor), MAX_FRAMES)
         streams = (read_pieces(source, preprocessing, method, longest) for source in sources)
-        pieces = self.network.extract_stream(chained(streams, workers=0))
+        pieces: Iterator[Any] = self.network.extract_stream(chained(streams, workers=0))
         for source in sources:
             yield self._follow(source, pieces, method, Windows(longest, preprocessing.fps))
 
@@ -118,14 +118,14 @@ class Recognizer:
         order = sorted(range(len(clips)), key=lambda index: (clips[index][0].path, clips[index][0].start))
         videos = itertools.groupby((clips[index][0] for index in order), key=lambda source: source.path)
         streams = (read_whole([*sources], preprocessing, method, MAX_FRAMES) for _, sources in videos)
-        extracted = self.network.extract_stream(chained(streams, workers=0))
+        extracted: Iterator[Any] = self.network.extract_stream(chained(streams, workers=0))
         results: dict[int, Transcript | InputError] = {}
         for index, (piece, features) in zip(progress_bar(order, "Aligning", "clip"), extracted, strict=True):
             if isinstance(piece, InputError):
                 results[index] = piece
                 continue
             reading = self.network.read(features, piece.positions, piece.stop, method)
-            results[index] = self._force(*clips[index], reading, piece.stop)
+            results[index] = self._force(clips[index][0], clips[index][1], reading, piece.stop)
         return [results[index] for index in range(len(clips))]
 
     def _force(self, source: Source, glosses: Sequence[str], reading: Reading, count: int) -> Transcript | InputError:

@@ -16,7 +16,7 @@ class Window(NamedTuple):
     start: int  # frames from the source's start
     stop: int
     features: np.ndarray  # (kept, c)
-    positions: np.ndarray  # (kept,), from `start`
+    positions: list[int]  # from `start`
 
 
 class Windows:
@@ -60,7 +60,7 @@ class Windows:
     def _window(self, stop: int) -> Window:
         first, last = self._index(self._start), self._index(stop - 1)
         start, kept = min(self._positions[first], max(self._start, 0)), slice(first, last + 1)
-        return Window(start, stop, np.array(self._features[kept]), np.subtract(self._positions[kept], start))
+        return Window(start, stop, np.array(self._features[kept]), [at - start for at in self._positions[kept]])
 
     def _advance(self, frame: int) -> Iterator[Window]:
         while frame - self._start > self._longest:

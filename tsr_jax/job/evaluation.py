@@ -47,7 +47,7 @@ def recognise(
         yield record, positions
 
     hypotheses: dict[Method, dict[str, list[Gloss]]] = {method: {} for method in methods}
-    clips = recognizer.network.extract_stream(chained(map(load, mine), store.workers))
+    clips: Iterator[Any] = recognizer.network.extract_stream(chained(map(load, mine), store.workers))
     bar = progress_bar(clips, f"Scoring {split} at factor {factor}", "clip", total=len(mine))
     for (record, positions), features in bar:
         count = int(store.lengths[record])

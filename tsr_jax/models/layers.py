@@ -60,7 +60,7 @@ def _weighted(layer: nn.Module, product: Callable[..., Array], x: Array, kernel:
     """`product(x, kernel)` in the type of `x`, through integers if the layer has been quantised."""
     if kernel.dtype != jnp.int8:
         return product(x, kernel.astype(x.dtype))
-    gain, scale, offset = (layer.get_variable("int8", name) for name in ("input_gain", "scale", "offset"))
+    gain, scale, offset = (layer.variables["int8"][name] for name in ("input_gain", "scale", "offset"))
 
     def in_integers(x: Array) -> Array:
         steps = jnp.clip(jnp.rint(x * gain), -127, 127).astype(jnp.int8)

@@ -38,7 +38,7 @@ def profile(
         for method in progress_bar(methods, "Timing", "method"):
             *pictures, piece = read(method)
             rebuild = functools.partial(network.rebuild, network.extract(pictures), piece.positions, frames, method)
-            runs = [functools.partial(read, method), functools.partial(network.extract, pictures), rebuild]
+            runs: list[Any] = [functools.partial(read, method), functools.partial(network.extract, pictures), rebuild]
             runs.append(functools.partial(network.read_rebuilt, *rebuild()))
             seconds = dict(zip(("reading", *PARTS), map(median_seconds, runs), strict=True))
             kind = model.upsamplers[method.key].block if method.key in model.upsamplers else block

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import logging
+import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,6 +27,12 @@ ITEMS = ("variables", "rest")
 
 # Orbax logs a traceback for each failure that it also raises.
 logging.getLogger("absl").setLevel(logging.CRITICAL + 1)
+
+
+def _skip_stranded_writes(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+    """Once one array cannot be written, TensorStore prints a traceback for each of the others."""
+    if str(error) != "Event loop is closed":
+        sys.__excepthook__(kind, error, trace)
 
 
 def _rank(record: dict[str, Any]) -> tuple[bool, float, int]:
@@ -79,6 +86,8 @@ class Checkpoints:
             raise
 
     def __enter__(self) -> "Checkpoints":
+        if not self._read_only:
+            sys.excepthook = _skip_stranded_writes
         return self
 
     def __exit__(self, failure: type | None, *_: object) -> None:
