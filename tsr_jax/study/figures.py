@@ -72,6 +72,7 @@ def wer_by_cost(rows: Sequence[Row]) -> Figure:
                     [*map(x, rivals)], [row["wer"] for row in rivals], f"k{marker}", fillstyle="none", label=label
                 )
         axes.set(xlabel=f"{view}: billions of multiply-adds", ylabel="WER, %", xlim=0)
+        axes.xaxis.set_major_locator(MaxNLocator(5))
     panels[1].legend(fontsize="small")
     return figure
 

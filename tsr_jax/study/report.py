@@ -58,7 +58,7 @@ def write_report(folder: Path, name: str, rows: Sequence[Row], features: Feature
         "WER by factor": (figures.wer_by_factor(shown), "Bands are paired 95% intervals of the difference from dense."),
         "Cost by factor": (
             figures.cost_by_factor(shown),
-            "Matrix products and convolutions. `tsr cost` measures time.",
+            "Matrix products and convolutions.",
         ),
         "WER by cost": (figures.wer_by_cost(shown), "Lower and further left is better."),
         "Feature autocorrelation": (

@@ -46,7 +46,7 @@ def recommend(rows: Sequence[Row], budget: float) -> str:
     return (
         f"Recommended for a budget of {budget:g} points of dev WER: {best['method']} at factor {best['factor']}, which "
         f"saves {best['saved']:.0%} of the work. Its dev WER differs from dense by {best['loss']:+.1f} points "
-        f"(95% interval {low:+.1f} to {high:+.1f})."
+        f"(95% interval {low:+.1f} to {high:+.1f}). To use it: tsr predict --method={best['method']} --factor={best['factor']}"
     )
 
 
