@@ -103,7 +103,7 @@ def epoch(pair: Pair, steps: int, folder: Path) -> Iterator[Row]:
     blanks = [jax.device_put(batches.blank(bucket)) for bucket in set(buckets[:steps])]
     deque(in_order(lambda batch: trainer.step.lower(trainer.state, None, batch, 0).compile(), blanks, 0), maxlen=0)
     deque(map(trainer, [] if ON_CPU else blanks), maxlen=0)
-    loaded = in_order(lambda step: jax.device_put(batches.load(step)), range(steps), 0)
+    loaded = in_order(jax.device_put, in_order(batches.load, range(steps), 0), 1)
     losses, waited, started = [], 0.0, time.perf_counter()
     for _ in range(steps):
         asked = time.perf_counter()

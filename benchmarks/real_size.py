@@ -1,6 +1,7 @@
 """Checks that are too slow for the tests. All frames are invented.
 
     python -m benchmarks.real_size prepare        a store of over 2 GB, and one of a tenth the clips
+    python -m benchmarks.real_size commands       the other commands, on small inputs and on ten times as much
     python -m benchmarks.real_size paper          phoenix.py and csl.py with the full-size MSTNet, on a few clips
     python -m benchmarks.real_size readers DIR    the PHOENIX readers on whole releases
 
@@ -27,11 +28,13 @@ from tsr_jax.data.synthetic import encode_video
 def measure(folder: Path, *arguments: str) -> str:
     """Runs the command line in `folder`, and gives its time and peak memory."""
     started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "tsr_jax.main", *arguments], cwd=folder)
+    process = subprocess.Popen(
+        [sys.executable, "-m", "tsr_jax.main", *arguments], cwd=folder, stdout=subprocess.DEVNULL
+    )
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"tsr {' '.join(arguments)} failed")
-    return f"{time.perf_counter() - started:.0f} s, peak memory {usage.ru_maxrss * 1024 / 1e9:.2f} GB"
+    return f"{time.perf_counter() - started:.1f} s, peak memory {usage.ru_maxrss * 1024 / 1e9:.2f} GB"
 
 
 def prepare(folder: Path) -> None:
@@ -43,8 +46,31 @@ def prepare(folder: Path) -> None:
         print(f"{clips} clips of 140 frames: a store of {stored / 1e9:.2f} GB in {cost}")
 
 
+def commands(folder: Path) -> None:
+    measure(folder, "--config=demo", "--config.stage1.epochs=16", "--config.stage2.epochs=4")
+    corpus = folder / "runs/prepared/synthetic"
+    rows = [line.split(",") for line in (corpus / "manifest.csv").read_text().splitlines()[1:]]
+    for run, clips in enumerate((12, 12, 120)):
+        manifest = corpus / f"{clips}.csv"
+        manifest.write_text("\n".join(["video,glosses,split", *(f"{a},{b},test" for a, b, _ in rows[-clips:])]))
+        videos = [str(corpus / row[0]) for row in rows[-clips:]]
+        (folder / "words.txt").write_text("".join(f"{n} {rows[n % 360][1] * 3}\n" for n in range(50 * clips)))
+        scored = ["--config=demo", f"--config.data.source={manifest}", f"--workdir=scores{run}"]
+        for name, *flags in (
+            ("predict", *videos),
+            ("align", str(manifest)),
+            ("quantize", f"--out=int8-{run}", *videos),
+            ("evaluate", *scored),
+            ("cost", f"--frames={5 * clips}"),
+        ):
+            cost = measure(folder, name, "--model=runs/demo", *flags)
+            # The first round only fills the cache of compiled programs.
+            print(f"{name}, {clips} clips: {cost}\n" * bool(run), end="")
+        print(f"score, {50 * clips} sentences: {measure(folder, 'score', '--ref=words.txt', '--hyp=words.txt')}")
+
+
 def paper(folder: Path) -> None:
-    phoenix = write_small_phoenix(folder, read_phoenix2014, {"train": 2, "dev": 1, "test": 1}, length=36)
+    phoenix = write_small_phoenix(folder, read_phoenix2014, {"train": 2, "dev": 1, "test": 1}, length=299)
     (folder / "csl/color/000000").mkdir(parents=True)
     (folder / "csl/corpus.txt").write_text("000000 天气好\n", encoding="utf-8")
     for signer in (1, 2, 41):
@@ -74,7 +100,7 @@ def readers(folder: Path, annotations: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     checks = parser.add_subparsers(required=True)
-    for check in (prepare, paper, readers):
+    for check in (prepare, commands, paper, readers):
         checks.add_parser(check.__name__).set_defaults(check=check)
     checks.choices["readers"].add_argument("annotations", type=Path)
     flags = vars(parser.parse_args())

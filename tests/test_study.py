@@ -123,4 +123,9 @@ def test_the_recommendation_is_chosen_on_dev_alone():
 def test_ablations_and_seeds_change_one_setting_each():
     labels = [variant.label for variant in _variants(load_request("phoenix", {}), Path(), Study([3], 2, True, [4]))]
     assert labels[:4] == ["seed=1", "stage2.sampling=equal", "stage2.sampling=random", "stage2.loss=l2"]
-    assert len(labels) == 9 and labels[-2:] == ["data.size=112", "stage1.factor=4"]
+    assert len(labels) == 11 and labels[-4:] == [
+        "model.base=vac",
+        "model.base=cnn_bilstm",
+        "data.size=112",
+        "stage1.factor=4",
+    ]

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from tsr_jax.data.motion import move_levels
 from tsr_jax.inference.formats import Gloss
 from tsr_jax.inference.pieces import Piece
 from tsr_jax.inference.timing import stitch
@@ -48,6 +49,13 @@ def test_windows_cover_every_move_and_no_rest(factor):
         assert covered[:-factor][moving[:-factor]].all()
         for start, stop in itertools.pairwise([0, *np.cumsum(runs)]):
             assert moving[start] or stop - start < 30 or not covered[start + 9 : stop - 9].any()
+
+
+def test_faint_signing_is_not_taken_for_rest():
+    def flicker(levels):
+        return [np.full((24, 24, 3), levels * (frame % 2), np.uint8) for frame in range(9)]
+
+    assert (move_levels([flicker(200)]), move_levels([flicker(9)]), move_levels([flicker(9)[:1]])) == (16, 3, 0)
 
 
 def test_no_gloss_is_lost_or_doubled_at_a_seam():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, cast
@@ -66,7 +67,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         path.write_bytes(data)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("wb") as file:
             file.write(data)

@@ -10,6 +10,7 @@ import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from tsr_jax.data.motion import MOVE_LEVELS
 from tsr_jax.data.preprocess import Preprocessing
 from tsr_jax.errors import InputError
 from tsr_jax.files import is_remote, read_versioned, write_atomically, write_json
@@ -31,6 +32,7 @@ class Model:
     beam_width: int = 10
     trained_on: frozenset[str] = frozenset()  # fingerprints of videos, which may then never count as dev or test
     sentence_frames: int = 300  # the longest training clip; by default PHOENIX's
+    move_levels: float = MOVE_LEVELS  # less change than this is rest
 
     @property
     def classes(self) -> int:
@@ -77,6 +79,7 @@ def describe(model: Model) -> dict[str, Any]:
         "preprocessing": asdict(model.preprocessing),
         "beam_width": model.beam_width,
         "sentence_frames": model.sentence_frames,
+        "move_levels": model.move_levels,
         "vocabulary": list(model.vocabulary),
         "trained_on": sorted(model.trained_on),
     }
@@ -86,7 +89,7 @@ def read_description(record: dict[str, Any]) -> Model:
     """The model that `describe` recorded, without weights."""
     architecture, preprocessing = Architecture(**record["architecture"]), Preprocessing(**record["preprocessing"])
     vocabulary, trained_on = tuple(record["vocabulary"]), frozenset(record["trained_on"])
-    numbers = {name: record[name] for name in ("beam_width", "sentence_frames")}
+    numbers = {name: record[name] for name in ("beam_width", "sentence_frames", "move_levels")}
     return Model(architecture, vocabulary, preprocessing, {}, trained_on=trained_on, **numbers)
 
 
@@ -113,7 +116,7 @@ def save_model(model: Model, folder: Path) -> None:
     record |= {"weights": store("backbone", model.variables), "upsamplers": upsamplers}
     write_json(folder / "model.json", {"format": FORMAT, **record, **describe(model)})
     for stale in folder.iterdir():
-        if re.fullmatch(r".*-[0-9a-f]{16}\.safetensors(\.\d+\.partial)?", stale.name) and stale.name not in files:
+        if re.fullmatch(r".*-[0-9a-f]{16}\.safetensors(\.\w+\.partial)?", stale.name) and stale.name not in files:
             stale.unlink()
 
 

@@ -4,20 +4,18 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from tsr_jax.data.clips import Source
-from tsr_jax.data.motion import motion_of, thumbnail
+from tsr_jax.data.motion import MOVE_SECONDS, largest_change, motion_of, thumbnail
 from tsr_jax.data.preprocess import Preprocessing
 from tsr_jax.data.sampling import follow_motion
 from tsr_jax.data.video import LazyFrame, read_frames, read_stretches
 from tsr_jax.errors import InputError
+from tsr_jax.inference.folder import Model
 from tsr_jax.models.catalog import Method
 
 MAX_HOURS = 24
-# The signer moves if, over this long, any cell of a thumbnail changes by this many grey levels.
-MOVE_SECONDS, MOVE_LEVELS = 0.1, 16
 
 
 class Piece(NamedTuple):
@@ -36,11 +34,9 @@ def kept_of(pictures: Sequence[np.ndarray] | np.ndarray, method: Method) -> list
     return list(range(0, len(pictures), method.factor))
 
 
-def read_pieces(
-    source: Source, preprocessing: Preprocessing, method: Method, size: int
-) -> Iterator[np.ndarray | Piece | InputError]:
+def read_pieces(source: Source, model: Model, method: Method, size: int) -> Iterator[np.ndarray | Piece | InputError]:
     """The frames kept, with a piece after each `size` frames. A fault ends the stream."""
-    piece, stop, looked, before = None, 0, 0, None
+    preprocessing, piece, stop, looked, before = model.preprocessing, None, 0, 0, None
 
     def kept(frames: Iterator[tuple[int, LazyFrame]]) -> Iterator[tuple[int, np.ndarray]]:
         nonlocal stop
@@ -66,7 +62,7 @@ def read_pieces(
                 piece.positions.append(index)
                 if before is None or index - looked >= MOVE_SECONDS * preprocessing.fps:
                     now = thumbnail(picture)
-                    if before is not None and cv2.norm(now, before, cv2.NORM_INF) >= MOVE_LEVELS:
+                    if before is not None and largest_change(before, now) >= model.move_levels:
                         piece.moves.append((looked, index))
                     looked, before = index, now
         if piece:

@@ -84,7 +84,7 @@ class Recognizer:
         """The glosses of each source, or what is wrong with it. Threads decode while the networks run."""
         preprocessing = self.model.preprocessing
         longest = min(max(math.ceil(WINDOW_SENTENCES * self.model.sentence_frames), 16 * method.factor), MAX_FRAMES)
-        streams = (read_pieces(source, preprocessing, method, longest) for source in sources)
+        streams = (read_pieces(source, self.model, method, longest) for source in sources)
         pieces: Iterator[Any] = self.network.extract_stream(chained(streams, workers=0))
         for source in sources:
             yield self._follow(source, pieces, method, Windows(longest, preprocessing.fps))

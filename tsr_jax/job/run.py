@@ -48,7 +48,7 @@ def run(request: Request, path: Path, also: Sequence[Method] = ()) -> Outcome:
 
         if config.stage1.epochs:
             variables = train(stages.one(model, inputs.start), workdir.stage_dir(), workdir.log_dir())
-            model = replace(model, variables=variables)
+            model = replace(model, variables=variables, move_levels=stages.move_levels())
         model = _train_upsamplers(model, stages, workdir)
         model = replace(model, own=asked[0] if config.factor > 1 and model.can_run(asked[0]) else DENSE)
         on_leader(save_model)(model, path / "model")

@@ -1,6 +1,7 @@
 """Setting up stage one and stage two from a config."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,6 +11,7 @@ from ml_collections import ConfigDict
 
 from tsr_jax.data.batches import Batches
 from tsr_jax.data.clips import Corpus
+from tsr_jax.data.motion import MOVE_SECONDS, move_levels
 from tsr_jax.data.plan import Augmentation, BatchPlan
 from tsr_jax.data.store import Store
 from tsr_jax.inference.folder import Model
@@ -58,6 +60,11 @@ class Stages:
         width = feature_width(self._backbone(model), model.preprocessing.size)
         initialise = functools.partial(init_upsampler, self._upsampler(method), width, jax.random.key(self.config.seed))
         return self._stage(model, method, epochs, initialise, jax.eval_shape(initialise))
+
+    def move_levels(self) -> float:
+        records, gap = self.corpus.indices("train"), math.ceil(MOVE_SECONDS * self.store.preprocessing.fps)
+        sample = records[:: len(records) // 32 + 1]
+        return move_levels(self.store.pictures(record, range(0, self.store.lengths[record], gap)) for record in sample)
 
     def _upsampler(self, method: Method) -> Upsampler:
         return method.upsampler(self.config.stage2.block, self.config.stage2.initial_detail)

@@ -19,6 +19,7 @@ from tsr_jax.study.features import look_at_features
 from tsr_jax.study.report import write_report
 
 COST_FRAMES = 200
+PAPER_BASES = ("mstnet", "vac", "cnn_bilstm")
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Study:
 class Variant(NamedTuple):
     label: str  # the setting that it changes
     overrides: dict[str, object]
-    only: Method | None  # the row that it is for, or None for every method
+    only: Method | None  # the row that it is for, or None for all of its rows
 
 
 def _variants(request: Request, path: Path, study: Study) -> Iterator[Variant]:
@@ -44,6 +45,9 @@ def _variants(request: Request, path: Path, study: Study) -> Iterator[Variant]:
         frozen = {"init": path, "stage1.epochs": 0, "stage2.method": "tsrnet"}
         for value in (value for value in CHOICES[name] if value != config[name]):
             yield Variant(f"{name}={value}", frozen, Method("tsrnet", config.factor))
+    for base in PAPER_BASES if study.ablations and not config.init else ():
+        if not config.model.base.startswith(base):
+            yield Variant(f"model.base={base}", {"stage2.method": "tsrnet"}, None)
     for factor in study.rivals:
         size, margin = (round(config.data[name] / math.sqrt(factor)) for name in ("size", "margin"))
         yield Variant(f"data.size={max(size, 8)}", {"data.margin": margin, "factor": 1}, DENSE)
@@ -73,9 +77,9 @@ def run_study(request: Request, path: Path, study: Study) -> tuple[list[Row], st
         changes = {setting: str(each) for setting, each in (overrides | {name: value}).items()}
         changed = load_request(request.argument, {**request.overrides, **changes})
         log.info(f"Variant {label}")
-        outcome = run(changed, path / "variants" / f"{name}-{value}", () if only else methods)
+        outcome = run(changed, path / "variants" / f"{name}-{value}", methods if name == "seed" else ())
         for row in _costed(outcome, only):
-            # Another seed has a dense model of its own to be set against.
+            # Another seed or base model has a dense model of its own to be set against.
             rows.append(row | {"variant": label} | ({"werd": werd(row["wer"], dense[row["split"]])} if only else {}))
     write_results(path, rows)
     return rows, on_leader(write_report)(path / "study", request.name, rows, features, study.budget, COST_FRAMES)

@@ -16,19 +16,20 @@ def work(row: Row) -> float:
 
 
 def against_dense(rows: Sequence[Row]) -> list[Row]:
-    """Gives each row its `loss` of WER against its seed's dense model, its paired interval, and `saved` work."""
+    """Gives each row its `loss` of WER against its dense model, its paired interval, and `saved` work."""
 
-    def seed(row: Row) -> str:
-        return row["variant"] if row.get("variant", "").startswith("seed=") else ""
+    def family(row: Row) -> str:
+        """The variant, if it has a dense model of its own."""
+        return row["variant"] if row.get("variant", "").startswith(("seed=", "model.base=")) else ""
 
     dense = {
-        (row["split"], seed(row)): row
+        (row["split"], family(row)): row
         for row in rows
-        if row["method"] == "dense" and row.get("variant", "") == seed(row)
+        if row["method"] == "dense" and row.get("variant", "") == family(row)
     }
     compared = []
     for row in rows:
-        base = dense[row["split"], seed(row)]
+        base = dense[row["split"], family(row)]
         loss = {"loss": row["wer"] - base["wer"], "loss_interval": bootstrap_interval(row["clips"], base["clips"])}
         compared.append(row | loss | {"werd": werd(row["wer"], base["wer"]), "saved": 1 - work(row) / work(base)})
     return compared
@@ -46,7 +47,8 @@ def recommend(rows: Sequence[Row], budget: float) -> str:
     return (
         f"Recommended for a budget of {budget:g} points of dev WER: {best['method']} at factor {best['factor']}, which "
         f"saves {best['saved']:.0%} of the work. Its dev WER differs from dense by {best['loss']:+.1f} points "
-        f"(95% interval {low:+.1f} to {high:+.1f}). To use it: tsr predict --method={best['method']} --factor={best['factor']}"
+        f"(95% interval {low:+.1f} to {high:+.1f}). "
+        f"To use it, predict with --method={best['method']} --factor={best['factor']}"
     )
 
 

@@ -127,7 +127,9 @@ class _Run:
         stage, poll_every = self.stage, STEPS_BETWEEN_POLLS if jax.process_count() > 1 else 1
         self._try_largest_batch()
         steps = range(self.done, total)
-        batches = in_order(lambda step: to_devices(stage.batches.load(step), stage.mesh), steps, stage.workers)
+        # Many batches are decoded ahead, but only two wait on the devices.
+        loaded = in_order(stage.batches.load, steps, stage.workers)
+        batches = in_order(functools.partial(to_devices, mesh=stage.mesh), loaded, workers=1)
         bar = progress_bar(batches, stage.name, "step", total=total, initial=self.done, smoothing=0.02)
         with deferred_signals() as signals, bar:
             for step, batch in zip(steps, bar, strict=True):
