@@ -112,7 +112,7 @@ def _check_free_disk(clips: list[Clip], seconds: float, preprocessing: Preproces
     needed, free = 1.1 * np.mean(sizes or [0]) * seconds * preprocessing.fps, shutil.disk_usage(folder).free
     if needed > free:
         raise InputError(
-            f"{folder}: preparing needs about {needed / 1e9:.2f} GB, but {free / 1e9:.2f} GB are free. "
+            f"{folder}: preparing needs about {needed / 1e6:,.1f} MB, but {free / 1e6:,.1f} MB are free. "
             "Free some space, or choose another disk with --config.data.dir=DIR"
         )
 
@@ -156,11 +156,14 @@ def _write(clips: list[Clip], seconds: list[float], preprocessing: Preprocessing
                 motion.append(clip[1])
                 yield {"frames": clip[0]}
 
-    for start in range(done, len(clips), CLIPS_PER_SHARD):
-        writer.add_examples({"clips": shard()})
-        if start + CLIPS_PER_SHARD < len(clips) and not faults:
-            write_atomically(progress, json.dumps({"motion": motion}))
-    writer.close_all()
+    try:
+        for start in range(done, len(clips), CLIPS_PER_SHARD):
+            writer.add_examples({"clips": shard()})
+            if start + CLIPS_PER_SHARD < len(clips) and not faults:
+                write_atomically(progress, json.dumps({"motion": motion}))
+        writer.close_all()
+    except RuntimeError as error:  # ArrayRecord's word for any failed write.
+        raise InputError(f"{folder}: could not be written ({error}). Once that is mended, run this again") from error
     if faults:
         # Mending the clips changes the store's key, so nothing would ever use this one.
         shutil.rmtree(folder)

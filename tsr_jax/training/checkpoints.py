@@ -29,10 +29,10 @@ ITEMS = ("variables", "rest")
 logging.getLogger("absl").setLevel(logging.CRITICAL + 1)
 
 
-def _skip_stranded_writes(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+def _skip_stranded_writes(unraisable: Any) -> None:
     """Once one array cannot be written, TensorStore prints a traceback for each of the others."""
-    if str(error) != "Event loop is closed":
-        sys.__excepthook__(kind, error, trace)
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
 
 
 def _rank(record: dict[str, Any]) -> tuple[bool, float, int]:
@@ -87,7 +87,7 @@ class Checkpoints:
 
     def __enter__(self) -> "Checkpoints":
         if not self._read_only:
-            sys.excepthook = _skip_stranded_writes
+            sys.unraisablehook = _skip_stranded_writes
         return self
 
     def __exit__(self, failure: type | None, *_: object) -> None:
