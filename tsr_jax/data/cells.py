@@ -8,7 +8,7 @@ from tsr_jax.errors import InputError
 
 def parse_time(text: str) -> float:
     """Seconds from `75.5`, `1:15.5` or `0:01:15.5`, with a decimal point or comma."""
-    if not re.fullmatch(r"(\d{1,4}:){0,2}(\d{1,6}([.,]\d*)?|[.,]\d+)", text):
+    if not re.fullmatch(r"(\d{1,4}:){0,2}(\d{1,6}([.,]\d*)?|[.,]\d+)([eE][+-]?0?\d)?", text):
         raise InputError(f"{text!r} is not a time; give seconds, or hours:minutes:seconds")
     return sum(float(part) * 60**power for power, part in enumerate(reversed(text.replace(",", ".").split(":"))))
 

@@ -12,6 +12,7 @@ from tsr_jax.data.clips import Source
 from tsr_jax.errors import InputError
 from tsr_jax.inference.formats import ONE_PER_VIDEO, Transcript, render
 from tsr_jax.inference.recognizer import Recognizer
+from tsr_jax.progress import log
 
 STYLE = """
 #timeline .scroll { overflow-x: auto; }
@@ -82,11 +83,13 @@ def create_page(recognizer: Recognizer, scratch: Path) -> gr.Blocks:
 def serve(recognizer: Recognizer, host: str, port: int, max_megabytes: int) -> None:
     # The default theme would fetch its fonts from Google.
     theme = gr.themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"])
+    log.info(f"Serving on http://{host}:{port}. Stop with Ctrl-C.")
     with tempfile.TemporaryDirectory() as scratch:
         create_page(recognizer, Path(scratch)).launch(
             server_name=host,
             server_port=port,
             share=False,
+            quiet=True,
             ssr_mode=False,
             max_file_size=max_megabytes * 2**20,
             footer_links=[],
