@@ -74,7 +74,7 @@ def survive(folder: Path, arguments: Sequence[str], kills: Sequence[Kill]) -> No
         }
         for name in ("broken", "unbroken")
     )
-    assert broken == unbroken
+    assert broken == unbroken, [name for name in broken | unbroken if broken.get(name) != unbroken.get(name)]
     print(f"{len(kills)} kills; the weights and {len(json.loads(broken['results.json']))} results are bit-identical")
 
 

@@ -99,7 +99,8 @@ def encode_video(frames: Iterable[np.ndarray], fps: float) -> bytes:
     file, rest = io.BytesIO(), iter(frames)
     first = next(rest)
     with av.open(file, "w", format="mp4") as video:
-        options = {"crf": "18", "preset": "veryfast", "threads": "1"}
+        # With its macroblock tree on, x264 gives other bytes each time, and so would the demo's scores.
+        options = {"crf": "18", "preset": "veryfast", "threads": "1", "x264-params": "mbtree=0:cpu-independent=1"}
         rate = Fraction(fps).limit_denominator(1001)
         stream = video.add_stream("libx264", rate, options, width=first.shape[1], height=first.shape[0])
         for frame in itertools.chain([first], rest):
