@@ -18,7 +18,7 @@ from tsr_jax.models.backbone import init_upsampler
 from tsr_jax.models.catalog import DENSE, Architecture, Method
 from tsr_jax.models.upsamplers import Linear, Sparse
 from tsr_jax.settings import load_request
-from tsr_jax.study.cost import count_cost
+from tsr_jax.study.cost import count_cost, matching_side
 from tsr_jax.study.sweep import Study, _variants
 from tsr_jax.study.tables import against_dense, recommend
 
@@ -98,6 +98,12 @@ def test_cost_is_the_papers():
     assert 1 - sum(sparse.multiply_adds.values()) / sum(dense.multiply_adds.values()) == pytest.approx(0.65, abs=0.01)
 
 
+def test_smaller_frames_match_the_work_and_not_the_area():
+    preprocessing = Preprocessing(224, 32, "squash", "bilinear", 25)
+    # The root of 3 gives 129, whose maps round up to a quarter more work.
+    assert matching_side(Model(Architecture("vac", "resnet18", 16), ("",), preprocessing, {}), {}, 3) == 128
+
+
 def test_cost_of_a_config_by_hand(tsr):
     settings = flags({"data.size": 8, "model.width": 16, "model.base": "cnn_bilstm"})
     rows = json.loads(tsr("cost", "--config=demo", *settings, "--frames=10", "--classes=5", "--format=json").out)
@@ -121,7 +127,10 @@ def test_the_recommendation_is_chosen_on_dev_alone():
 
 
 def test_ablations_and_seeds_change_one_setting_each():
-    labels = [variant.label for variant in _variants(load_request("phoenix", {}), Path(), Study([3], 2, True, [4]))]
+    labels = [
+        variant.label
+        for variant in _variants(load_request("phoenix", {}), Path(), Study([3], 2, True, [4]), lambda _: 112)
+    ]
     assert labels[:4] == ["seed=1", "stage2.sampling=equal", "stage2.sampling=random", "stage2.loss=l2"]
     assert len(labels) == 11 and labels[-4:] == [
         "model.base=vac",

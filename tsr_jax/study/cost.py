@@ -14,7 +14,7 @@ from jax.extend.core import jaxprs_in_params
 
 from tsr_jax.inference.folder import Model
 from tsr_jax.models.backbone import Pack, Variables, backbone_shapes, feature_width, init_upsampler
-from tsr_jax.models.catalog import LEARNED, Method, TrainedUpsampler, create_backbone
+from tsr_jax.models.catalog import DENSE, LEARNED, Method, TrainedUpsampler, create_backbone
 from tsr_jax.models.upsamplers import Sparse
 
 PARTS = ("extractor", "upsampler", "temporal")
@@ -73,6 +73,19 @@ def count_cost(model: Model, code: Mapping[str, Any], method: Method, frames: in
         sum(leaf.size for leaf in jax.tree.leaves(tree)) for tree in (base["params"], added.get("params"), temporal)
     )
     return Cost(dict(zip(PARTS, sizes, strict=True)), dict(zip(PARTS, work, strict=True)))
+
+
+def matching_side(model: Model, code: Mapping[str, Any], factor: int) -> int:
+    """The side of frames, at least 8, on all of which the extractor works about as much as on one in `factor`."""
+
+    def work(side: int) -> int:
+        resized = replace(model, preprocessing=replace(model.preprocessing, size=side))
+        return count_cost(resized, code, DENSE, 32, "depthwise").multiply_adds["extractor"]
+
+    # Strides round each map up, so work falls more slowly than the area.
+    allowed = 1.1 * work(model.preprocessing.size) / factor
+    sides = range(round(model.preprocessing.size / math.sqrt(factor)), 8, -1)
+    return next((side for side in sides if work(side) <= allowed), 8)
 
 
 def with_stand_in_weights(model: Model, code: Mapping[str, Any], methods: Sequence[Method], block: str) -> Model:

@@ -1,7 +1,8 @@
 """The `study` command: every method at every factor on one base model, then the variants, then the report."""
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from tsr_jax.models.catalog import DENSE, LEARNED, Method
 from tsr_jax.progress import log
 from tsr_jax.scoring.metrics import werd
 from tsr_jax.settings import CHOICES, Request, load_request
-from tsr_jax.study.cost import count_cost
+from tsr_jax.study.cost import count_cost, matching_side
 from tsr_jax.study.features import look_at_features
 from tsr_jax.study.report import write_report
 
@@ -37,7 +38,7 @@ class Variant(NamedTuple):
     only: Method | None  # the row that it is for, or None for all of its rows
 
 
-def _variants(request: Request, path: Path, study: Study) -> Iterator[Variant]:
+def _variants(request: Request, path: Path, study: Study, side_for: Callable[[int], int]) -> Iterator[Variant]:
     config = request.config
     for seed in range(config.seed + 1, config.seed + study.seeds):
         yield Variant(f"seed={seed}", {}, None)
@@ -49,8 +50,8 @@ def _variants(request: Request, path: Path, study: Study) -> Iterator[Variant]:
         if not config.model.base.startswith(base):
             yield Variant(f"model.base={base}", {"stage2.method": "tsrnet"}, None)
     for factor in study.rivals:
-        size, margin = (round(config.data[name] / math.sqrt(factor)) for name in ("size", "margin"))
-        yield Variant(f"data.size={max(size, 8)}", {"data.margin": margin, "factor": 1}, DENSE)
+        margin = round(config.data.margin / math.sqrt(factor))
+        yield Variant(f"data.size={side_for(factor)}", {"data.margin": margin, "factor": 1}, DENSE)
         yield Variant(f"stage1.factor={factor}", {"factor": factor, "stage2.epochs": 0}, Method("nearest", factor))
 
 
@@ -72,7 +73,11 @@ def run_study(request: Request, path: Path, study: Study) -> tuple[list[Row], st
     main = run(request, path, methods)
     rows, features = _costed(main), on_leader(look_at_features)(main, request.config.factor)
     dense = {row["split"]: row["wer"] for row in rows if row["method"] == "dense"}
-    for label, overrides, only in _variants(request, path, study):
+    side_for = functools.partial(matching_side, main.recognizer.model, main.stages.code)
+    for label, overrides, only in _variants(request, path, study, side_for):
+        # Two factors may match the same side.
+        if any(row.get("variant") == label for row in rows):
+            continue
         name, _, value = label.partition("=")
         changes = {setting: str(each) for setting, each in (overrides | {name: value}).items()}
         changed = load_request(request.argument, {**request.overrides, **changes})
