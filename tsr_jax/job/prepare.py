@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from tsr_jax.data.clips import SPLITS, Corpus
 from tsr_jax.data.elan import holds_only_elan, read_elan
 from tsr_jax.data.preprocess import Preprocessing
-from tsr_jax.data.readers import read_corpus
+from tsr_jax.data.readers import RELEASES, read_corpus
 from tsr_jax.data.splits import assign_splits
 from tsr_jax.data.store import Store, prepare_store
 from tsr_jax.data.survey import Footage, survey
@@ -59,7 +59,7 @@ class CheckedCorpus:
 def check_corpus(data: ConfigDict, workdir: Path, preprocessing: Preprocessing | None = None) -> CheckedCorpus:
     """Reads, checks and splits the corpus. A trained model's `preprocessing` takes the place of the config's."""
     data_dir = local_dir(as_path(data.dir))
-    if data.source and (data.reader == "elan" or (data.reader == "manifest" and holds_only_elan(Path(data.source)))):
+    if data.source and (data.reader == "elan" or (data.reader not in RELEASES and holds_only_elan(Path(data.source)))):
         tiers = [tier.strip() for tier in data.gloss_tiers.split(",") if tier.strip()]
         corpus = read_elan(Path(data.source), tiers, data.sentence_tier, data.pause)
     else:
