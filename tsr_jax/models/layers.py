@@ -56,6 +56,15 @@ def pair_steps(x: Array) -> Array:
     return x[:, : time // 2 * 2].reshape(clips, time // 2, 2, width)
 
 
+def pool_steps(x: Array) -> Array:
+    """(clips, time, c) to the larger of each pair of steps, (clips, time // 2, c).
+
+    On several CPU devices, JAX 0.10 gives a wrong gradient for `max` over the pairs' axis.
+    """
+    first, second = jnp.unstack(pair_steps(x), axis=2)
+    return jnp.where(first >= second, first, second)
+
+
 def _weighted(layer: nn.Module, product: Callable[..., Array], x: Array, kernel: Array) -> Array:
     """`product(x, kernel)` in the type of `x`, through integers if the layer has been quantised."""
     if kernel.dtype != jnp.int8:

@@ -12,7 +12,7 @@ from tsr_jax.models.layers import (
     Dense,
     extend_to,
     length_mask,
-    pair_steps,
+    pool_steps,
     take_steps,
     torch_uniform,
 )
@@ -46,7 +46,7 @@ class VAC(TemporalModel):
             x = Conv1d(self.width, 5, padded=False, name=f"conv{layer}")(x)
             lengths = jnp.maximum(lengths - 4, 0)
             x = nn.relu(BatchNorm(name=f"bn{layer}")(x, length_mask(lengths, x.shape[1]), train))
-            x, lengths = pair_steps(x).max(axis=2), lengths // 2
+            x, lengths = pool_steps(x), lengths // 2
         recurrent = BiLSTM(self.width, self.dropout, name="lstm")(x, lengths, train)
         return tuple(Head(logits, lengths) for logits in self.classify(recurrent, x))
 
