@@ -1,10 +1,17 @@
 """What a corpus reader gives: a list of clips, and nothing decoded."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import quote
 
 SPLITS = ("train", "dev", "test")
 Crop = tuple[int, int, int, int]  # left, top, width and height, in pixels of the upright picture
+
+
+def as_id(name: str) -> str:
+    """Transcripts are split on white space, so an id may hold none."""
+    return re.sub(r"[\s%]", lambda match: quote(match[0]), name)
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,12 @@
 """A corpus kept as a folder of ELAN files."""
 
 import bisect
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.parse import quote
 
-from tsr_jax.data.clips import Clip, Corpus, Source
+from tsr_jax.data.clips import Clip, Corpus, Source, as_id
 from tsr_jax.data.elan_file import Annotation, ElanFile
 from tsr_jax.data.elan_signers import gloss_tiers_by_signer, sentence_tier_of, video_of
 from tsr_jax.errors import InputError, raise_faults
@@ -105,7 +103,7 @@ def _clips_of(
         sentences = _fill_sentences(signs, file.annotations(tier), left_out)
     video, time_origin = video_of(file, signer, signers)
     # Transcripts are split on white space, so an id may hold none.
-    prefix = ":".join(re.sub(r"[\s%:]", lambda match: quote(match[0]), part) for part in (name, signer) if part)
+    prefix = ":".join(as_id(part).replace(":", "%3A") for part in (name, signer) if part)
     clips, covered = [], 0
     for sentence in sentences:
         origin = f"{file.path}, tier {tier}, at {_clock(sentence.start)}"

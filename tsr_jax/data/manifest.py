@@ -9,10 +9,9 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import quote
 
 from tsr_jax.data.cells import parse_crop, parse_time
-from tsr_jax.data.clips import Clip, Corpus, Source
+from tsr_jax.data.clips import Clip, Corpus, Source, as_id
 from tsr_jax.errors import InputError
 from tsr_jax.files import read_text
 
@@ -62,8 +61,7 @@ def _clip(path: Path, fps: float, origin: str, row: dict[str, str], split: str, 
     if row.get("crop"):
         source = replace(source, crop=parse_crop(row["crop"]))
         parts.append("@" + "x".join(map(str, source.crop or ())))
-    # Transcripts are split on white space, so an id may hold none.
-    name = re.sub(r"[\s%]", lambda match: quote(match[0]), video)
+    name = as_id(video)
     recording = row.get("recording") or (name if parts else "")
     return Clip(name + "".join(parts), split, glosses, source, origin, row.get("signer", ""), recording)
 

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import quote
 
+from tsr_jax.data.clips import as_id
 from tsr_jax.errors import InputError
 
 FORMATS = ("text", "json", "ctm", "vtt", "srt", "eaf")
@@ -69,7 +69,7 @@ def _lines(format: str, transcript: Transcript, named: bool) -> str:
     if format == "ctm":
         from tsr_jax.scoring.reports import format_ctm
 
-        return format_ctm({re.sub(r"[\s%]", lambda match: quote(match[0]), video): glosses})
+        return format_ctm({as_id(video): glosses})
     name = f"{_writable(video)}\t" if named else ""
     return name + " ".join("_".join(gloss.gloss.split()) for gloss in glosses) + "\n"
 
