@@ -1,5 +1,6 @@
 """Our networks and the peer's with the same weights, and our side of inference and training."""
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -10,15 +11,18 @@ from benchmarks.peer.extractors import BasicBlock
 from benchmarks.peer.running import LEARNING_RATE, WEIGHT_DECAY, Spec
 from tsr_jax.data.batches import Batch, Batches
 from tsr_jax.data.plan import Augmentation, BatchPlan
+from tsr_jax.defaults import default_config
 from tsr_jax.inference.network import Network
 from tsr_jax.inference.torch_names import TSRNET_RULES, Rules, backbone_rules, from_torch
 from tsr_jax.models.backbone import Variables, backbone_shapes, init_upsampler
 from tsr_jax.models.catalog import Architecture, Method, TrainedUpsampler, create_backbone
-from tsr_jax.models.folding import fold_batch_norm
+from tsr_jax.models.folding import freeze
 from tsr_jax.models.int8 import observe, quantise
 from tsr_jax.models.tsrnet import TSRNet
 from tsr_jax.runtime import compute_dtype
-from tsr_jax.training.state import create_optimiser, create_state
+from tsr_jax.training.frozen import extracts_ahead, with_features
+from tsr_jax.training.mesh import create_mesh
+from tsr_jax.training.state import create_optimiser, create_state, rate_shares
 from tsr_jax.training.steps import EVERY_FRAME, Objective, create_train_step
 
 PAPER = Augmentation(flip=0.5, stretch=0.2, min_frames=32, max_frames=230, multiple=4)
@@ -52,7 +56,8 @@ class Pair:
         self.spec, self.architecture = spec, Architecture(*spec[:3])
         self.method = Method("tsrnet", spec.factor)
         self.base, self.tsrnet = spec.create()
-        self.backbone = create_backbone(self.architecture, spec.classes, {}, dtype=compute_dtype("auto"))
+        options = {"remat": default_config(spec.base).stage1.remat, "frozen_stages": spec.frozen_stages}
+        self.backbone = create_backbone(self.architecture, spec.classes, {}, dtype=compute_dtype("auto"), **options)
 
     def settle(self) -> "Pair":
         """Gives BN the statistics of some frames. With its initial ones, the outputs hardly depend on the input."""
@@ -83,13 +88,18 @@ class Pair:
     def upsamplers(self) -> dict[Method, TrainedUpsampler]:
         return {self.method: TrainedUpsampler("depthwise", self.variables(self.tsrnet))}
 
-    def quantised(self) -> Variables:
+    def calibration(self) -> np.ndarray:
+        return pictures(48, self.spec.side)
+
+    def network(self, int8: bool) -> Network:
         variables = self.variables(self.base)
-        return quantise(variables, [jax.device_get(observe(self.backbone, variables, pictures(24, self.spec.side)))])
+        if int8:
+            variables = quantise(variables, [jax.device_get(observe(self.backbone, variables, self.calibration()))])
+        return Network(self.backbone, variables, self.upsamplers(), self.spec.side)
 
     def inference(self, int8: bool = False) -> Callable[[np.ndarray], np.ndarray]:
         """What `Recognizer.log_probs` does, without the imports that reading files needs."""
-        network = Network(self.backbone, self.quantised() if int8 else self.variables(self.base), self.upsamplers())
+        network = self.network(int8)
 
         def log_probs(clip: np.ndarray) -> np.ndarray:
             features = network.extract(clip[:: self.spec.factor])
@@ -114,13 +124,24 @@ class Pair:
 class OurTrainer:
     def __init__(self, pair: Pair, stage: int):
         variables = pair.variables((pair.base, pair.tsrnet)[stage - 1])
-        optimiser = create_optimiser(LEARNING_RATE, WEIGHT_DECAY, (), 1.0)
+        shares = rate_shares(pair.backbone, variables["params"], 1.0) if stage == 1 else None
+        optimiser = create_optimiser(LEARNING_RATE, WEIGHT_DECAY, (), 1.0, rate_shares=shares)
         self.state = jax.jit(lambda variables: create_state(optimiser, variables))(variables)
-        self.frozen = jax.device_put(fold_batch_norm(pair.backbone, pair.variables(pair.base))) if stage == 2 else None
-        upsampler, is_vac = TSRNet(pair.spec.factor) if stage == 2 else EVERY_FRAME, pair.spec.base == "vac"
-        self.step = create_train_step(Objective(pair.backbone, upsampler, 25 * is_vac, not is_vac), optimiser)
+        self.frozen = None
+        self.extract_ahead = None
+        upsampler = EVERY_FRAME
+        if stage == 2:
+            upsampler = TSRNet(pair.spec.factor)
+            self.frozen = jax.device_put(freeze(pair.backbone, pair.variables(pair.base), pair.spec.side))
+            if extracts_ahead(create_mesh()):
+                self.extract_ahead = functools.partial(with_features, pair.backbone, self.frozen, pair.base.features)
+        distillation = 25 if pair.spec.base == "vac" else 0
+        objective = Objective(pair.backbone, upsampler, distillation, per_label=pair.spec.base == "mstnet")
+        self.step = create_train_step(objective, optimiser)
 
     def start(self, batch: Batch) -> jax.Array:
+        if self.extract_ahead:
+            batch = self.extract_ahead(batch)
         self.state, metrics = self.step(self.state, self.frozen, batch, 0)
         return metrics.loss
 

@@ -1,78 +1,45 @@
-"""The rows that involve files: whole commands, the loader, an epoch, and memory."""
+"""The rows that have no peer: beam search, the loader, an epoch, and memory."""
 
 import functools
-import itertools
-import subprocess
-import sys
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import jax
-import numpy as np
-import torch
 
 from benchmarks.invented import pictures, write_small_phoenix
-from benchmarks.models import NAMES, ON_CPU
+from benchmarks.machine import ON_CPU
 from benchmarks.pairing import PAPER, OurTrainer, Pair, phoenix_lengths
-from benchmarks.race import Row, compared, race, seconds
+from benchmarks.race import Row, race, seconds
 from tsr_jax.ctc.decode import beam_search
 from tsr_jax.data.batches import Batches
 from tsr_jax.data.parallel import in_order, thread_count
 from tsr_jax.data.phoenix import read_phoenix2014
-from tsr_jax.data.plan import BatchPlan
+from tsr_jax.data.plan import Augmentation, BatchPlan
 from tsr_jax.data.preprocess import Preprocessing
 from tsr_jax.data.store import prepare_store
 from tsr_jax.data.survey import survey
-from tsr_jax.data.synthetic import encode_video
-from tsr_jax.inference.folder import Model, save_model
+from tsr_jax.defaults import CAMERA_AUGMENTATION
 from tsr_jax.models.backbone import backbone_shapes, init_upsampler
 from tsr_jax.models.catalog import create_backbone
 from tsr_jax.models.tsrnet import TSRNet
 from tsr_jax.training.loop import STEPS_IN_FLIGHT
-from tsr_jax.training.memory import step_bytes
+from tsr_jax.training.memory import keeping_freed_memory, step_bytes
 from tsr_jax.training.state import create_optimiser, create_state
 from tsr_jax.training.steps import EVERY_FRAME, Objective, create_train_step
 
 
-def _output(*arguments: object) -> list[str]:
-    command = [sys.executable, "-m", *map(str, arguments)]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.split()
-
-
-def _check_glosses(outputs: dict[str, list[str]]) -> None:
-    if ON_CPU and outputs["ours"] != outputs["plain"]:
-        raise AssertionError(f"The commands disagree: {outputs}")
-
-
-def commands(pair: Pair, lengths: Sequence[int], folder: Path) -> Iterator[Row]:
-    """`predict` on a 360p video, from launch to exit, once its compiled programs are cached. Both decode greedily."""
-    spec, glosses = pair.spec, tuple(map(str, range(1, pair.spec.classes)))
-    preprocessing = Preprocessing(spec.side, 32, "squash", "bilinear", 25)
-    model = Model(pair.architecture, glosses, preprocessing, pair.variables(pair.base), pair.upsamplers(), pair.method)
-    save_model(replace(model, beam_width=1, sentence_frames=max(lengths)), folder / "model")
-    torch.save({"spec": tuple(spec), "states": [pair.base.state_dict(), pair.tsrnet.state_dict()]}, folder / "peer.pt")
-    for length in lengths:
-        video = folder / "clip.mp4"
-        video.write_bytes(encode_video(itertools.islice(itertools.cycle(_pan()), length), 25))
-        runs = {"ours": functools.partial(_output, "tsr_jax.main", "predict", "--model", folder / "model", video)}
-        for form in ("plain", "tuned"):
-            runs[form] = functools.partial(_output, "benchmarks.peer.command", folder / "peer.pt", video, form)
-        times = race(runs, _check_glosses)
-        yield compared(f"{NAMES[spec.base]}, {length} frames, whole command", *times.values(), "float32")
-
-
-def _pan() -> list[np.ndarray]:
-    return [np.roll(picture, 3 * shift, axis=1) for picture in pictures(4, 360, 640) for shift in range(25)]
-
-
 def beam(pair: Pair) -> Iterator[Row]:
     infer = functools.partial(pair.inference(int8=ON_CPU), pictures(200, pair.spec.side, pair.spec.side))
-    times = race({"infer": infer, "beam": functools.partial(beam_search, infer(), 10)}, lambda _: None)
+    times = race({"infer": infer, "beam": functools.partial(beam_search, infer(), 10)})
     share = f"{1000 * times['beam']:.1f} ms, {times['beam'] / times['infer']:.1%} of the fastest inference"
     yield f"Beam search, {pair.spec.classes} classes, 200 frames", share
+
+
+def _epoch_plan(augmentation: Augmentation, margin: int) -> BatchPlan:
+    return BatchPlan(phoenix_lengths(), seed=(0,), batch_size=2, augmentation=augmentation, margin=margin, shapes=12)
 
 
 def _stored_batches(pair: Pair, folder: Path) -> Batches:
@@ -81,28 +48,13 @@ def _stored_batches(pair: Pair, folder: Path) -> Batches:
     preprocessing = Preprocessing(pair.spec.side, pair.spec.side // 7, "squash", "bilinear", 25)
     store = prepare_store(corpus.clips, survey(corpus, folder, 60, 0), preprocessing, folder, 0)
     batches = pair.batches(1, phoenix_lengths(), 2)
-    plan = BatchPlan(
-        phoenix_lengths(), seed=(0,), batch_size=2, augmentation=PAPER, margin=preprocessing.margin, shapes=12
-    )
-    return replace(
-        batches, plan=plan, read=lambda clip, frames: store.pictures(clip.clip % 10, frames, clip.corner, clip.flip)
-    )
+    plan = _epoch_plan(PAPER, preprocessing.margin)
+    return replace(batches, plan=plan, read=lambda clip, frames: store.augmented(clip.clip % 10, frames, clip))
 
 
-def epoch(pair: Pair, steps: int, folder: Path) -> Iterator[Row]:
-    batches = _stored_batches(pair, folder)
-    plan = batches.plan
-    planned = [plan.clips(step) for step in range(plan.steps_per_epoch)]
-    real, buckets = [sum(len(clip.kept) for clip in clips) for clips in planned], [*map(plan.bucket, planned)]
-    filler = 1 - sum(real) / sum(bucket.total for bucket in buckets)
-    yield "Filler over a PHOENIX-sized epoch", f"{filler:.1%} of frames, in {len(set(buckets))} shapes"
-    loading = seconds(lambda: deque(map(batches.load, range(20)), maxlen=0))
-    yield "Loading and augmenting, one thread", f"{sum(real[:20]) / loading:.0f} frames a second"
-
-    trainer = OurTrainer(pair, 1)
-    blanks = [jax.device_put(batches.blank(bucket)) for bucket in set(buckets[:steps])]
-    deque(in_order(lambda batch: trainer.step.lower(trainer.state, None, batch, 0).compile(), blanks, 0), maxlen=0)
-    deque(map(trainer, [] if ON_CPU else blanks), maxlen=0)
+@keeping_freed_memory()
+def _time_steps(trainer: OurTrainer, batches: Batches, steps: int) -> tuple[float, float]:
+    """The seconds that the steps take, and those of them in which the device waits for the loader."""
     loaded = in_order(jax.device_put, in_order(batches.load, range(steps), 0), 1)
     losses, waited, started = [], 0.0, time.perf_counter()
     for _ in range(steps):
@@ -113,7 +65,27 @@ def epoch(pair: Pair, steps: int, folder: Path) -> Iterator[Row]:
         losses.append(trainer.start(batch))
         jax.block_until_ready(losses[:-STEPS_IN_FLIGHT][-1:])
     jax.block_until_ready(losses)
-    total, about = time.perf_counter() - started, f"from {steps} steps, with {thread_count(0)} loader threads"
+    return time.perf_counter() - started, waited
+
+
+def epoch(pair: Pair, steps: int, folder: Path) -> Iterator[Row]:
+    batches = _stored_batches(pair, folder)
+    plan = batches.plan
+    planned = [plan.clips(step) for step in range(plan.steps_per_epoch)]
+    real, buckets = [sum(len(clip.kept) for clip in clips) for clips in planned], [*map(plan.bucket, planned)]
+    filler = 1 - sum(real) / sum(bucket.total for bucket in buckets)
+    yield "Filler over a PHOENIX-sized epoch", f"{filler:.1%} of frames, in {len(set(buckets))} shapes"
+    for name, augmentation in (("the paper's", PAPER), ("`custom`'s", replace(PAPER, **CAMERA_AUGMENTATION))):
+        load = replace(batches, plan=_epoch_plan(augmentation, plan.margin)).load
+        loading = seconds(lambda load=load: deque(map(load, range(20)), maxlen=0))
+        yield f"Loading on one thread, with {name} augmentation", f"{sum(real[:20]) / loading:.0f} frames a second"
+
+    trainer = OurTrainer(pair, 1)
+    blanks = [jax.device_put(batches.blank(bucket)) for bucket in set(buckets[:steps])]
+    deque(in_order(lambda batch: trainer.step.lower(trainer.state, None, batch, 0).compile(), blanks, 0), maxlen=0)
+    deque(map(trainer, [] if ON_CPU else blanks), maxlen=0)
+    total, waited = _time_steps(trainer, batches, steps)
+    about = f"from {steps} steps, with {thread_count(0)} loader threads"
     yield "A PHOENIX-sized epoch of VAC stage one", f"{total / steps * plan.steps_per_epoch:.0f} s, {about}"
     yield "The device waits for the loader", f"{waited / total:.1%} of those steps"
 

@@ -9,6 +9,7 @@ import functools
 import gc
 import os
 import re
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -23,14 +24,17 @@ import numpy as np
 import torch
 
 from benchmarks import models
+from benchmarks.machine import ON_CPU, describe_machine
 from benchmarks.pairing import Pair, phoenix_lengths
 from benchmarks.peer.running import Spec
-from benchmarks.race import Row
+from benchmarks.race import OURS, PEERS, Row, report_failure
 from tsr_jax.data.plan import Augmentation
 from tsr_jax.runtime import enable_compilation_cache
+from tsr_jax.settings import load_request
+from tsr_jax.training.memory import run_steps_in_calling_thread
 
 PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
-HEADERS = (("Work", "tsr_jax", "Plain", "Tuned", "ONNX Runtime", "Tuned as"), ("Measure", "Figure"))
+HEADERS = (("Work", OURS, *PEERS), ("Measure", "Figure"))
 GPU_MINUTES = 8
 
 
@@ -52,31 +56,40 @@ def list_tasks(small: bool, folder: Path) -> dict[str, Callable[[], Iterator[Row
         batches = small.batches(1, np.arange(40, 120), 4, Augmentation(0, 0.35, 1, 0, 1))
         return models.training(small, 1, batches, "BOSTON-sized VAC")
 
+    def laptop() -> Iterator[Row]:
+        config = load_request("laptop", {}).config
+        model = config.model
+        own = Pair(Spec(model.base, model.extractor, model.width, 104, config.data.size, 2, model.frozen_stages))
+        batches = own.batches(1, np.arange(30, 75), config.stage1.batch_size, Augmentation(0, 0.2, 1, 0, 1))
+        return models.training(own.settle(), 1, batches)
+
+    def at_laptop_size(base: str) -> Iterator[Row]:
+        side = 32 if small else load_request("laptop", {}).config.data.size
+        resized = Pair(Spec(base, *specs[base])._replace(side=side)).settle()
+        return models.training(
+            resized, 1, resized.batches(1, phoenix_lengths(), 2), f"{models.NAMES[base]} at {side} px"
+        )
+
     tasks: dict[str, Callable[[], Iterator[Row]]] = {}
     for base in specs:
+        tasks[f"{base}-extractor"] = lambda base=base: models.extractor(pair(base), 96)
         tasks[f"{base}-inference"] = lambda base=base: models.inference(pair(base), lengths)
         tasks |= {f"{base}-stage{stage}": functools.partial(step, base, stage) for stage in (2, 1)}
-    tasks["boston-stage1"] = boston
+    tasks |= {f"{base}-small-frames": functools.partial(at_laptop_size, base) for base in specs}
+    tasks |= {"laptop-stage1": laptop, "boston-stage1": boston}
     if not all(map(find_spec, ("av", "cv2", "tensorflow_datasets"))):
         print("Only the model rows run, as tsr_jax's other dependencies are not installed.")
         return tasks
 
-    from benchmarks import pipeline
+    from benchmarks import commands, pipeline
 
-    steps = 300 if not models.ON_CPU else 10 if small else 3
+    steps = 300 if not ON_CPU else 10 if small else 3
     tasks = {"epoch": lambda: pipeline.epoch(pair("vac"), steps, folder / "epoch"), **tasks}
     tasks |= {"beam": lambda: pipeline.beam(pair("vac")), "memory": lambda: pipeline.memory(pair("mstnet"))}
+    videos = [(200, 360)] if small else [(200, 360), (200, 1080), (2000, 360)]
     return tasks | {
-        f"{base}-command": lambda base=base: pipeline.commands(pair(base), lengths, folder) for base in specs
+        f"{base}-command": lambda base=base: commands.commands(pair(base), videos, folder) for base in specs
     }
-
-
-def describe_machine() -> str:
-    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    hardware = (
-        f"{os.cpu_count()} cores of {cpu[1] if cpu else 'a CPU'}" if models.ON_CPU else torch.cuda.get_device_name()
-    )
-    return f"{hardware}, JAX {jax.__version__}, PyTorch {torch.__version__.partition('+')[0]}"
 
 
 def write_page(machine: str, rows: list[Row]) -> None:
@@ -102,7 +115,8 @@ def main() -> None:
     mode.add_argument("--write", action="store_true")
     mode.add_argument("--small", action="store_true", help="tiny networks, to check that everything runs")
     flags = parser.parse_args()
-    if (jax.default_backend() == "cpu") != models.ON_CPU:
+    run_steps_in_calling_thread()
+    if (jax.default_backend() == "cpu") != ON_CPU:
         parser.error("only one of JAX and PyTorch sees a GPU. Install both for it, or set CUDA_VISIBLE_DEVICES=")
     enable_compilation_cache()
     torch.backends.cudnn.benchmark = True
@@ -110,18 +124,25 @@ def main() -> None:
     torch._dynamo.config.recompile_limit = 64
     machine, started = describe_machine(), time.monotonic()
     print(machine)
+    has_failed = False
     with tempfile.TemporaryDirectory() as folder:
         for name, task in list_tasks(flags.small, Path(folder)).items():
             if flags.only and not any(part in name for part in flags.only):
                 continue
-            if not (models.ON_CPU or flags.only) and time.monotonic() - started > 60 * (GPU_MINUTES - 1.5):
+            if not (ON_CPU or flags.only) and time.monotonic() - started > 60 * (GPU_MINUTES - 1.5):
                 print(f"{name}: left out, to end within {GPU_MINUTES} minutes. Name it to run it")
                 continue
-            for row in task():
-                print(" | ".join(row), flush=True)
-                if flags.write:
-                    write_page(machine, [row])
+            try:
+                for row in task():
+                    print(" | ".join(row), flush=True)
+                    has_failed |= "failed" in row
+                    if flags.write:
+                        write_page(machine, [row])
+            except Exception as error:
+                report_failure(name, error)
+                has_failed = True
             gc.collect()
+    sys.exit(1 if has_failed else 0)
 
 
 if __name__ == "__main__":

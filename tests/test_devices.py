@@ -146,3 +146,10 @@ def test_everything_lowers_for_tpu_and_cuda(base):
     for function, *arguments in programs:
         exported = jax.export.export(function, platforms=("tpu", "cuda"))(*arguments)
         assert exported.platforms == ("tpu", "cuda") and "bf16" in exported.mlir_module()
+
+
+def test_the_cpu_convolutions_give_the_same_gradients_on_a_mesh():
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
+    command = [sys.executable, "-m", "tests.mesh_gradients"]
+    result = subprocess.run(command, cwd=Path(__file__).parents[1], env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

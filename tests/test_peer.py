@@ -14,9 +14,17 @@ pytest.importorskip("torch", reason="needs the torch extra")
 
 from benchmarks.pairing import OurTrainer, Pair, pictures
 from benchmarks.peer.running import Spec, Trainer, log_probs
+from benchmarks.race import ONNX, OURS, PLAIN, TUNED, compared, lazily, race
 
 
-@pytest.mark.parametrize("spec", [Spec("mstnet", "resnet34", 64, 12, 64), Spec("vac", "small", 16, 12, 16)])
+@pytest.mark.parametrize(
+    "spec",
+    [
+        Spec("mstnet", "resnet34", 64, 12, 64),
+        Spec("vac", "small", 16, 12, 16),
+        Spec("light", "resnet18_cut", 16, 12, 32),
+    ],
+)
 def test_inference_agrees_with_pytorch(spec, exact):
     pair, clip = Pair(spec).settle(), pictures(50, spec.side, seed=1)
     expected = log_probs(pair.base, pair.tsrnet, pair.base.conv2d, clip[::3], bfloat16=False)
@@ -45,3 +53,15 @@ def test_five_steps_agree_with_pytorch(stage, exact):
         # BN cancels the bias before it, whose gradient is then only weight decay and rounding.
         cancelled = path[-1] == "bias" and path[-2] in ("conv1", "conv2", "conv", "widen", "spread", "narrow")
         assert apart < (0.25 if cancelled else 0.03) * moved, path
+
+
+def test_a_failing_contender_costs_only_its_own_cell(capsys):
+    def check(name, output):
+        assert output == "right", "too far"
+
+    times = race(
+        {PLAIN: lambda: "right", TUNED: lazily(lambda: 1 / 0), ONNX: lambda: "wrong", OURS: lambda: "right"}, check
+    )
+    _, ours, plain, tuned, onnx, bfloat16 = compared("Work", times)
+    assert ours.endswith("ms") and plain.endswith("x**") and (tuned, onnx, bfloat16) == ("failed", "failed", "")
+    assert "ZeroDivisionError" in capsys.readouterr().err

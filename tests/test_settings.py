@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tsr_jax.defaults import default_config
+from tsr_jax.defaults import CAMERA_AUGMENTATION, default_config
 from tsr_jax.settings import flatten, load_request
 
 ROOT = Path(__file__).parents[1]
@@ -49,7 +49,7 @@ def test_switching_the_base_model_brings_its_recipe():
 @pytest.mark.parametrize("file", sorted(ROOT.glob("configs/*.py")), ids=lambda file: file.stem)
 def test_only_the_papers_configs_mirror_and_squash(file):
     config = load_request(str(file), {}).config
-    expected = (0, "pad") if file.stem in ("custom", "boston104", "demo") else (0.5, "squash")
+    expected = (0, "pad") if file.stem in ("custom", "laptop", "boston104", "demo") else (0.5, "squash")
     assert (config.augment.flip, config.data.fit) == expected
 
 
@@ -57,3 +57,9 @@ def test_the_docs_describe_every_setting():
     page = (ROOT / "docs/configuration.md").read_text()
     for name in flatten(default_config()):
         assert f"`{name}`" in page or f"`{name.replace('stage1', 'stageN').replace('stage2', 'stageN')}`" in page
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("configs/*.py")), ids=lambda file: file.stem)
+def test_only_the_configs_for_your_own_videos_distort_them(file):
+    augment = load_request(str(file), {}).config.augment
+    assert {augment[name] > 0 for name in CAMERA_AUGMENTATION} == {file.stem in ("custom", "laptop")}

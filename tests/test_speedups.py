@@ -4,15 +4,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from tests.test_steps import KEY, loss_and_gradients, make_batch, setup
 from tsr_jax.data.parallel import chained
 from tsr_jax.inference.extraction import _extract, extract_stream
-from tsr_jax.models.backbone import Pack
+from tsr_jax.inference.tensors import read_safetensors
+from tsr_jax.models.backbone import Pack, init_backbone
 from tsr_jax.models.catalog import Architecture, create_backbone
-from tsr_jax.models.folding import fold_batch_norm
+from tsr_jax.models.folding import fold_batch_norm, freeze
 from tsr_jax.models.int8 import observe, quantise
-from tsr_jax.models.spatial import convolve, max_pool
+from tsr_jax.models.normalisation import normalise_by_batch
+from tsr_jax.models.spatial import max_pool
+from tsr_jax.training.frozen import with_features
 from tsr_jax.training.state import create_optimiser, create_state
 from tsr_jax.training.steps import Objective, create_train_step
 
@@ -28,15 +32,8 @@ def assert_same_with_gradients(fast, plain, *inputs):
 
 
 @pytest.mark.parametrize("size", [(16, 16), (15, 18), (1, 3)])
-def test_stem_and_pooling_equal_the_library_ones(size):
-    x, kernel = RNG.random((2, *size, 3), np.float32), RNG.random((7, 7, 3, 4), np.float32)
-    layout = ("NHWC", "HWIO", "NHWC")
-    assert_same_with_gradients(
-        lambda x, kernel: convolve(x, kernel, 2),
-        lambda x, kernel: jax.lax.conv_general_dilated(x, kernel, (2, 2), [(3, 3)] * 2, dimension_numbers=layout),
-        x,
-        kernel,
-    )
+def test_pooling_equals_the_library_one(size):
+    x = RNG.random((2, *size, 3), np.float32)
     padding = [(0, 0), (1, 1), (1, 1), (0, 0)]
     assert_same_with_gradients(
         max_pool, lambda x: jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding), x
@@ -52,6 +49,8 @@ def test_folded_and_int8_extractors_give_the_features(extractor):
     backbone, frames = objective.backbone, RNG.integers(256, size=(4, 32, 32, 3), dtype=np.uint8)
     expected = _extract(backbone, variables, frames)
     np.testing.assert_allclose(_extract(backbone, fold_batch_norm(backbone, variables), frames), expected, atol=1e-4)
+    # Kernels frozen for another size of frame serve this one too.
+    np.testing.assert_allclose(_extract(backbone, freeze(backbone, variables, 224), frames), expected, atol=1e-4)
 
     int8 = fold_batch_norm(backbone, quantise(variables, [jax.device_get(observe(backbone, variables, frames))]))
     assert {leaf.dtype.name for leaf in jax.tree.leaves(int8["params"]["extractor"]) if leaf.ndim > 1} == {"int8"}
@@ -89,3 +88,45 @@ def test_a_batch_of_filler_leaves_the_state_alone():
     before = jax.tree.map(np.array, create_state(optimiser, variables))
     after, _ = create_train_step(objective, optimiser)(jax.tree.map(jnp.array, before), None, blank, 0)
     jax.tree.map(np.testing.assert_array_equal, after, before)
+
+
+@pytest.mark.parametrize("shape", [(5, 3, 4, 6), (3, 7, 6)])
+def test_batch_norm_has_the_gradients_of_its_formula(shape):
+    x, scale, bias = (RNG.normal(2, 1, each).astype(np.float32) for each in (shape, 6, 6))
+    mask = np.arange(5) < 3 if len(shape) == 4 else np.arange(7) < np.array([[7], [2], [4]])
+
+    def plain(x, scale, bias):
+        real = x[mask].reshape(-1, 6)
+        normalised = (x - real.mean(axis=0)) / jnp.sqrt(real.var(axis=0) + 1e-5) * scale + bias
+        return jnp.zeros_like(x).at[mask].set(normalised[mask])
+
+    assert_same_with_gradients(lambda x, *rest: normalise_by_batch(x, mask, *rest)[0], plain, x, scale, bias)
+
+
+def test_early_stages_in_chunks_give_the_features_of_each_frame_alone():
+    backbone = create_backbone(Architecture("light", "resnet18_cut", 8), 5, {})
+    variables = init_backbone(backbone, 32, KEY)
+    # Three of these fill the cache, so seven make three chunks, with two frames of filler.
+    frames = RNG.integers(256, size=(7, 120, 130, 3), dtype=np.uint8)
+    alone = np.concatenate([_extract(backbone, variables, frame[None]) for frame in frames])
+    np.testing.assert_allclose(_extract(backbone, variables, frames), alone, atol=1e-4 * alone.max())
+    assert alone.std(axis=0).max() > 1e-3 * alone.max()
+
+
+def test_extracting_ahead_changes_neither_loss_nor_gradients():
+    objective, variables, frozen = setup("vac", factor=3)
+    batch = make_batch(filler=5, factor=3)
+    ahead = with_features(objective.backbone, frozen, 16, batch)
+    assert ahead.packs == ()
+    results = [loss_and_gradients(objective)(variables, frozen, each) for each in (batch, ahead)]
+    scale = max(np.abs(leaf).max() for leaf in jax.tree.leaves(results[0][1]))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4 * scale), *results)
+
+
+def test_weights_are_read_as_the_library_reads_them_and_aligned(tmp_path):
+    shapes = {"odd": (3,), "b": (5, 7), "scalar": (), "empty": (0, 2), "a": (16, 16)}
+    tensors = {name: np.asarray(RNG.random(shape, np.float32), np.float32) for name, shape in shapes.items()}
+    save_file(tensors, tmp_path / "weights.safetensors")
+    found = read_safetensors(tmp_path / "weights.safetensors")
+    jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), found, tensors)
+    assert {tensor.ctypes.data % 64 for tensor in found.values() if tensor.size} == {0}

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.extend.core import jaxprs_in_params
 
 from tsr_jax.data.batches import Batch, pad_rows
 from tsr_jax.models.backbone import Pack, init_backbone, init_upsampler
@@ -55,7 +56,13 @@ def loss_and_gradients(objective):
 
 @pytest.mark.parametrize(
     ("base", "extractor", "factor", "packs"),
-    [("vac", "small", 1, 1), ("cnn_bilstm", "resnet18", 1, 1), ("mstnet", "small", 1, 2), ("vac_zhu", "small", 3, 1)],
+    [
+        ("vac", "small", 1, 1),
+        ("light", "small", 1, 1),
+        ("cnn_bilstm", "resnet18", 1, 1),
+        ("mstnet", "small", 1, 2),
+        ("vac_zhu", "small", 3, 1),
+    ],
 )
 def test_filler_changes_neither_loss_nor_gradients_nor_statistics(base, extractor, factor, packs):
     objective, variables, frozen = setup(base, factor, extractor=extractor)
@@ -103,16 +110,23 @@ def test_bfloat16_keeps_state_and_loss_in_float32(base, factor):
     assert losses[1] != losses[0] and losses[1] == pytest.approx(losses[0], rel=0.03)
 
 
+def count_convolutions(jaxpr):
+    """Those that a GPU runs, for which each pass of each layer is one."""
+    count = 0
+    for equation in jaxpr.eqns:
+        inner = list(jaxprs_in_params(equation.params))
+        count += equation.primitive.name == "conv_general_dilated"
+        count += sum(map(count_convolutions, inner[-1:] if equation.params.get("branches_platforms") else inner))
+    return count
+
+
 def test_the_second_pack_costs_no_backward_pass():
     objective, variables, _ = setup("mstnet", extractor="resnet18")
 
     def convolutions(packs):
-        return (
-            loss_and_gradients(objective)
-            .lower(variables, None, make_batch(packs=packs, side=96))
-            .as_text()
-            .count("stablehlo.convolution")
-        )
+        arguments = (variables, None, make_batch(packs=packs, side=96))
+        jaxpr = jax.make_jaxpr(loss_and_gradients(objective))(*arguments).jaxpr
+        return count_convolutions(jaxpr)
 
     # ResNet-18 has 20 convolutions.
     assert convolutions(2) == convolutions(1) + 20

@@ -22,7 +22,9 @@ def job(flags: Namespace) -> None:
     request = load_request(flags.config, flags.overrides)
 
     from tsr_jax import hosts
+    from tsr_jax.training.memory import run_steps_in_calling_thread
 
+    run_steps_in_calling_thread()
     hosts.connect()
 
     from tsr_jax.job.evaluation import format_table
@@ -56,7 +58,7 @@ def _sources(flags: Namespace) -> list[Source]:
     for name in flags.inputs:
         if re.match(r"\w\w+://", name):
             raise InputError(f"{name}: is a URL. Download it, and give the file")
-    return [Source(Path(name), flags.fps or 0.0, crop=flags.crop) for name in flags.inputs]
+    return [Source(Path(name), flags.fps or 0.0, crop=flags.crop, reframe=flags.reframe) for name in flags.inputs]
 
 
 def predict(flags: Namespace) -> None:
@@ -74,7 +76,10 @@ def align(flags: Namespace) -> None:
     if flags.glosses is None:
         corpus = read_manifest(source.path, source.folder_fps)
         raise_faults("The manifest", corpus.faults)
-        clips = [(replace(clip.source, crop=clip.source.crop or flags.crop), clip.glosses) for clip in corpus.clips]
+        clips = [
+            (replace(clip.source, crop=clip.source.crop or flags.crop, reframe=flags.reframe), clip.glosses)
+            for clip in corpus.clips
+        ]
     else:
         clips = [(source, flags.glosses.split())]
     output = Output(flags.format, flags.out, [str(source.path) for source, _ in clips])

@@ -2,13 +2,18 @@
 
 from ml_collections import ConfigDict
 
+# What it takes for a model to read a signer who stands elsewhere, or in other light.
+CAMERA_AUGMENTATION = {"scale": 0.3, "rotation": 11.0, "shift": 0.125, "brightness": 0.15, "contrast": 0.5}
+
 
 def _stage(epochs: int, decay_epochs: tuple[int, ...]) -> dict[str, object]:
     return {
         "epochs": epochs,
+        "epoch_frames": 0,
         "batch_size": 2,
         "learning_rate": 1e-4,
         "weight_decay": 1e-4,
+        "warmup_epochs": 0,
         "decay_epochs": decay_epochs,
         "decay_factor": 0.2,
         "save_every": 1,
@@ -38,6 +43,7 @@ def default_config(base: str = "vac") -> ConfigDict:
                 "size": 224,
                 "margin": 32,
                 "fit": "pad",
+                "reframe": True,
                 "interpolation": "area",
                 "fps": 0.0,
                 "max_fps": 30.0,
@@ -47,7 +53,8 @@ def default_config(base: str = "vac") -> ConfigDict:
                 "test_share": 0.1,
                 "workers": 0,
             },
-            "augment": {"flip": 0.0, "stretch": 0.2, "min_frames": 1, "max_frames": 0, "multiple": 1},
+            "augment": {"flip": 0.0, "stretch": 0.2, "min_frames": 1, "max_frames": 0, "multiple": 1}
+            | dict.fromkeys(CAMERA_AUGMENTATION, 0.0),
             "model": {
                 "base": base,
                 "extractor": "resnet34" if mstnet else "resnet18",
@@ -55,13 +62,16 @@ def default_config(base: str = "vac") -> ConfigDict:
                 "dropout": 0.3,
                 "pretrained": True,
                 "pretrained_file": "",
+                "frozen_stages": 0,
                 "code": "",
             },
             "loss": {
                 "distillation": 25.0 if base in ("vac", "vac_zhu") else 0.0,
                 "per_label": base not in ("vac", "smkd"),
             },
-            "stage1": stage1 | {"gradient_share": 0.5 if mstnet else 1.0, "remat": mstnet, "join": 2, "factor": 1},
+            "stage1": stage1
+            | {"gradient_share": 0.5 if mstnet else 1.0, "remat": mstnet, "join": 2, "factor": 1}
+            | {"extractor_rate": 1.0},
             "stage2": _stage(30, (10, 20))
             | {"method": "tsrnet", "max_factor": 12, "sampling": "proportional", "loss": "ctc"}
             | {"block": "depthwise", "initial_detail": 1.0},

@@ -1,6 +1,7 @@
 """The command line: flags and dispatch."""
 
 import argparse
+import gc
 import io
 import signal
 import sys
@@ -68,6 +69,8 @@ def _add_input_flags(parser: argparse.ArgumentParser, count: Any, about: str) ->
         "--fps", type=_within(float, 0.1, 1000), help="the rate of folders of frames (default: the model's)"
     )
     parser.add_argument("--crop", type=_checked(parse_crop), metavar="LEFT,TOP,WIDTH,HEIGHT", help="in pixels")
+    about_reframing = "read a picture of another shape than the training videos whole"
+    parser.add_argument("--no-reframe", dest="reframe", action="store_false", help=about_reframing)
 
 
 def _add_output_flags(parser: argparse.ArgumentParser, default: str) -> None:
@@ -197,5 +200,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+def launch() -> None:
+    """The `tsr` program."""
+    # JAX's modules are many objects that live as long as the process. Searching them for garbage as they load, and
+    # again at exit, would take a fifth of a short command's time.
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
+
+
 if __name__ == "__main__":
-    sys.exit(main())
+    launch()

@@ -6,6 +6,9 @@ import jax.numpy as jnp
 from tsr_jax.errors import InputError
 from tsr_jax.files import cache_dir
 
+# XLA leaves half of each AVX-512 register unused by default. Other devices ignore this.
+COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+
 
 def compute_dtype(precision: str) -> jnp.dtype:
     """The type of activations. Parameters, BN statistics, softmax and losses are always float32."""
@@ -22,4 +25,4 @@ def enable_compilation_cache() -> None:
     """Keeps compiled programs between launches, unless the user has set up JAX's cache already."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.01)

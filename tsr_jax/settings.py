@@ -37,7 +37,8 @@ CHOICES = {
 # By the last part of the name. Every other number may be anything from zero up.
 RANGES = {
     **dict.fromkeys(("batch_size", "save_every", "shapes", "min_frames", "multiple", "beam_width", "join"), (1, 4096)),
-    **dict.fromkeys(("dev_share", "test_share", "stretch", "dropout"), (0, 0.9)),
+    **dict.fromkeys(("dev_share", "test_share", "stretch", "dropout", "scale", "contrast"), (0, 0.9)),
+    **dict.fromkeys(("shift", "brightness"), (0, 0.5)),
     **dict.fromkeys(("max_fps", "folder_fps"), (0.1, 1000)),
     "seed": (0, 2**31 - 1),
     "factor": (1, 64),
@@ -47,6 +48,9 @@ RANGES = {
     "fps": (0, 1000),
     "width": (2, 8192),
     "flip": (0, 1),
+    "rotation": (0, 180),
+    "frozen_stages": (0, 4),
+    "epoch_frames": (0, 10**7),
     "gradient_share": (0.01, 1),
 }
 
@@ -58,6 +62,8 @@ class Request:
     config: ConfigDict
     argument: str  # what followed --config=
     overrides: Mapping[str, str]
+    bundled_name: str  # empty for a file of the user's own
+    chosen: frozenset[str]  # the settings that a flag gives, or that such a file changes from the defaults
 
     @property
     def name(self) -> str:
@@ -80,16 +86,25 @@ def flatten(config: ConfigDict) -> dict[str, Any]:
     return flat
 
 
+def _bundled() -> dict[str, Path]:
+    # An installed copy carries the configs inside the package; a checkout has them beside it.
+    package = Path(__file__).parent
+    return {file.stem: file for folder in (package.parent, package) for file in folder.glob("configs/[!_]*.py")}
+
+
 def _find(argument: str) -> Path:
     if Path(argument).is_file():
         return Path(argument)
-    # An installed copy carries the configs inside the package; a checkout has them beside it.
-    package = Path(__file__).parent
-    bundled = {file.stem: file for folder in (package.parent, package) for file in folder.glob("configs/[!_]*.py")}
+    bundled = _bundled()
     name = argument.removeprefix("configs/").removesuffix(".py")
     if name not in bundled:
         raise InputError(f"--config={argument}: no such file, nor one of {', '.join(sorted(bundled))}")
     return bundled[name]
+
+
+def _changed_from_defaults(config: ConfigDict) -> set[str]:
+    defaults = flatten(default_config(config.model.base))
+    return {"model.base", *(name for name, value in flatten(config).items() if value != defaults[name])}
 
 
 def _parse(name: str, text: str, like: Any) -> Any:
@@ -134,7 +149,9 @@ def load_request(argument: str, overrides: Mapping[str, str]) -> Request:
         if complete[name].startswith("~"):
             complete[name] = str(Path(complete[name]).expanduser())
     _check(flatten(complete))
-    return Request(complete.lock(), argument, overrides)
+    if any(file.samefile(bundled) for bundled in _bundled().values()):
+        return Request(complete.lock(), argument, overrides, file.stem, frozenset(overrides))
+    return Request(complete.lock(), argument, overrides, "", frozenset({*overrides, *_changed_from_defaults(complete)}))
 
 
 def _check(settings: dict[str, Any]) -> None:

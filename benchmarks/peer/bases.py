@@ -1,4 +1,4 @@
-"""VAC and MSTNet. `read` takes each clip's (time, c) features, and gives each head's logits and lengths."""
+"""VAC, `light` and MSTNet. `read` takes each clip's (time, c) features, and gives each head's logits and lengths."""
 
 from collections.abc import Sequence
 
@@ -50,12 +50,13 @@ class VAC(nn.Module):
         index = torch.arange(4 * int(steps.max()) + 12, device=clips[0].device) - 6
         x = torch.stack([clip[index.clamp(0, len(clip) - 1)] for clip in clips])
         convolved = self.conv1d.temporal_conv(x.transpose(1, 2)).permute(2, 0, 1)
-        if len(clips) == 1:
-            recurrent, _ = self.temporal_model.rnn(convolved)
-        else:
-            packed, _ = self.temporal_model.rnn(rnn.pack_padded_sequence(convolved, steps, enforce_sorted=False))
-            recurrent, _ = rnn.pad_packed_sequence(packed)
-        return [(self.classifier(recurrent), steps), (self.conv1d.fc(convolved), steps)]
+        return [(self.classifier(self.recur(convolved, steps)), steps), (self.conv1d.fc(convolved), steps)]
+
+    def recur(self, convolved: Tensor, steps: Tensor) -> Tensor:
+        if len(steps) == 1:
+            return self.temporal_model.rnn(convolved)[0]
+        packed, _ = self.temporal_model.rnn(rnn.pack_padded_sequence(convolved, steps, enforce_sorted=False))
+        return rnn.pad_packed_sequence(packed)[0]
 
     def loss(self, heads: Heads, labels: Labels) -> Tensor:
         (first, steps), (second, _) = heads
@@ -63,6 +64,22 @@ class VAC(nn.Module):
         teacher, student = ((widened(head[real][:, 1:]) / 8).log_softmax(-1) for head in (first.detach(), second))
         divergence = functional.kl_div(student, teacher, reduction="batchmean", log_target=True)
         return ctc(heads, labels, "none") + 25 * 64 * divergence
+
+
+class Light(VAC):
+    def __init__(self, extractor: Extractor, classes: int, width: int):
+        super().__init__(extractor, classes, width)
+        layers = self.conv1d.temporal_conv
+        layers[0].padding = layers[4].padding = (2,)
+        layers[7] = nn.Identity()
+
+    def read(self, clips: Sequence[Tensor]) -> Heads:
+        steps = torch.tensor([len(clip) // 2 for clip in clips])
+        convolved = self.conv1d.temporal_conv(rnn.pad_sequence(list(clips), batch_first=True).mT).permute(2, 0, 1)
+        return [(self.classifier(self.recur(convolved, steps) + convolved), steps), (self.conv1d.fc(convolved), steps)]
+
+    def loss(self, heads: Heads, labels: Labels) -> Tensor:
+        return ctc(heads, labels, "none")
 
 
 class Attention(nn.Module):

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from benchmarks.peer.running import DEVICE, Spec, Tuning, frozen, log_probs
+from tsr_jax.ctc.decode import beam_search
 
 
 def main(weights: str, video: str, form: str) -> None:
@@ -24,8 +25,7 @@ def main(weights: str, video: str, form: str) -> None:
         squares = [cv2.resize(frame.to_ndarray(format="rgb24"), (spec.side + 32,) * 2) for frame in kept]
     # Compiling would cost more than it saves in one launch.
     extract = frozen(modules[0].conv2d, Tuning(chunk=4 * (DEVICE == "cpu"))) if form == "tuned" else modules[0].conv2d
-    path = log_probs(*modules, extract, np.array(squares)[:, 16:-16, 16:-16], bfloat16=False).argmax(axis=1)
-    print(*(label for label, _ in itertools.groupby(path) if label))
+    print(*beam_search(log_probs(*modules, extract, np.array(squares)[:, 16:-16, 16:-16], bfloat16=False), 10))
 
 
 if __name__ == "__main__":

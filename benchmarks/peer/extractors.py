@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
-DEPTHS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
+DEPTHS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3), "resnet18_cut": (2, 2, 2)}
 
 
 class Extractor(nn.Module):
@@ -19,12 +19,12 @@ class Extractor(nn.Module):
         return self.extract(x.contiguous(memory_format=self.layout))
 
     def tuned(self, fold: bool) -> "Extractor":
-        """A channels-last copy; with `fold`, for inference, BN is folded into the convolutions."""
+        """A channels-last copy. BN is folded into the convolutions where it is frozen, and with `fold` everywhere."""
         tuned = copy.deepcopy(self)
-        for module in list(tuned.eval().modules()) if fold else []:
+        for module in list((tuned.eval() if fold else tuned).modules()):
             for (name, conv), (bn_name, bn) in itertools.pairwise(list(module.named_children())):
-                if isinstance(conv, nn.Conv2d) and isinstance(bn, nn.BatchNorm2d):
-                    setattr(module, name, fuse_conv_bn_eval(conv, bn))
+                if isinstance(conv, nn.Conv2d) and isinstance(bn, nn.BatchNorm2d) and not bn.training:
+                    setattr(module, name, fuse_conv_bn_eval(conv.eval(), bn))
                     setattr(module, bn_name, nn.Identity())
         tuned.layout = torch.channels_last
         return tuned.to(memory_format=torch.channels_last)
@@ -44,19 +44,37 @@ class BasicBlock(nn.Module):
 
 
 class ResNet(Extractor):
-    features = 512
-
-    def __init__(self, depths: tuple[int, ...]):
+    def __init__(self, depths: tuple[int, ...], frozen_stages: int = 0):
         super().__init__()
+        self.frozen_stages = frozen_stages
         self.conv1, self.bn1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64)
-        self.layer1, self.layer2, self.layer3, self.layer4 = (
-            nn.Sequential(BasicBlock(inputs, outputs), *(BasicBlock(outputs, outputs) for _ in range(depth - 1)))
-            for depth, (inputs, outputs) in zip(depths, itertools.pairwise((64, 64, 128, 256, 512)), strict=True)
-        )
+        self.stages = []
+        self.features = 64
+        for stage, depth in enumerate(depths):
+            outputs = 64 * 2**stage
+            blocks = [BasicBlock(self.features, outputs), *(BasicBlock(outputs, outputs) for _ in range(depth - 1))]
+            self.stages.append(f"layer{stage + 1}")
+            self.add_module(self.stages[-1], nn.Sequential(*blocks))
+            self.features = outputs
+
+    def _frozen_parts(self) -> list[nn.Module]:
+        names = ["bn1", *self.stages[: self.frozen_stages]] if self.frozen_stages else []
+        return [getattr(self, name) for name in names]
+
+    def train(self, mode: bool = True) -> "ResNet":
+        super().train(mode)
+        for part in self._frozen_parts():
+            part.eval()
+        return self
 
     def extract(self, x: Tensor) -> Tensor:
-        x = functional.max_pool2d(self.bn1(self.conv1(x)).relu_(), 3, 2, 1)
-        return self.layer4(self.layer3(self.layer2(self.layer1(x)))).mean((2, 3))
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not self.frozen_stages):
+            x = functional.max_pool2d(self.bn1(self.conv1(x)).relu_(), 3, 2, 1)
+            for name in self.stages[: self.frozen_stages]:
+                x = getattr(self, name)(x)
+        for name in self.stages[self.frozen_stages :]:
+            x = getattr(self, name)(x)
+        return x.mean((2, 3))
 
 
 class Small(Extractor):

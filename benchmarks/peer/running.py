@@ -1,10 +1,11 @@
 """The peer's inference and training step, plain or tuned."""
 
 import copy
-import io
 import tempfile
 import warnings
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import rnn
 
-from benchmarks.peer.bases import VAC, Labels, MSTNet
+from benchmarks.peer.bases import VAC, Labels, Light, MSTNet
 from benchmarks.peer.extractors import DEPTHS, Extractor, ResNet, Small
 from benchmarks.peer.tsrnet import TSRNet
 
@@ -31,10 +32,15 @@ class Spec(NamedTuple):
     classes: int
     side: int
     factor: int = 3
+    frozen_stages: int = 0
 
     def create(self) -> tuple[VAC | MSTNet, TSRNet]:
-        cnn = ResNet(DEPTHS[self.extractor]) if self.extractor in DEPTHS else Small(self.side, self.width)
-        base = {"vac": VAC, "mstnet": MSTNet}[self.base](cnn, self.classes, self.width)
+        cnn = (
+            ResNet(DEPTHS[self.extractor], self.frozen_stages)
+            if self.extractor in DEPTHS
+            else Small(self.side, self.width)
+        )
+        base = {"vac": VAC, "mstnet": MSTNet, "light": Light}[self.base](cnn, self.classes, self.width)
         return base, TSRNet(self.factor, base.features)
 
 
@@ -45,9 +51,6 @@ class Tuning(NamedTuple):
     compiled: bool = False
     chunk: int = 0  # frames at a time through a frozen extractor; 0 for all
 
-    def __str__(self) -> str:
-        return ("bfloat16" if self.bfloat16 else "float32") + ", compiled" * self.compiled
-
 
 def frozen(extractor: Extractor, tuning: Tuning) -> Extract:
     run = extractor.tuned(fold=True).to(DEVICE, torch.bfloat16 if tuning.bfloat16 else torch.float32)
@@ -57,30 +60,38 @@ def frozen(extractor: Extractor, tuning: Tuning) -> Extract:
     return torch.no_grad()(lambda frames: torch.cat([*map(run, frames.split(tuning.chunk or len(frames)))]).float())
 
 
-def onnx_runtime(extractor: Extractor, calibration: np.ndarray, int8: bool) -> Extract:
-    import onnxruntime
+def onnx_model(extractor: Extractor, calibration: np.ndarray, int8: bool, reduce_range: bool) -> bytes:
+    """The extractor for frames like those of `calibration`, in float32 or statically quantised."""
     from onnxruntime import quantization
 
-    model, sample = io.BytesIO(), torch.from_numpy(calibration[:4])
-    with warnings.catch_warnings(action="ignore"):
-        axes = {"input_names": ["frames"], "dynamic_axes": {"frames": [0]}}
-        torch.onnx.export(copy.deepcopy(extractor).eval(), (sample,), model, dynamo=False, **axes)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    # Spinning threads would slow whatever runs next.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
-        file.write(model.getvalue())
-        file.flush()
+    sample = torch.from_numpy(calibration[:4])
+    axes = {"input_names": ["frames"], "dynamic_axes": {"frames": [0]}}
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        file = Path(folder, "extractor.onnx")
+        torch.onnx.export(copy.deepcopy(extractor).eval(), (sample,), file, dynamo=False, **axes)
         if int8:
             batches = iter([{"frames": calibration}])
             reader = SimpleNamespace(get_next=lambda: next(batches, None))
-            unsigned = quantization.QuantType.QUInt8
-            quantization.quantize_static(file.name, file.name, reader, per_channel=True, activation_type=unsigned)
-        session = onnxruntime.InferenceSession(file.name, options)
-    return lambda frames: torch.cat(
-        [torch.from_numpy(session.run(None, {"frames": chunk.contiguous().numpy()})[0]) for chunk in frames.split(4)]
-    )
+            options = {"per_channel": True, "reduce_range": reduce_range}
+            quantization.quantize_static(file, file, reader, activation_type=quantization.QuantType.QUInt8, **options)
+        return file.read_bytes()
+
+
+def onnx_runtime(model: bytes, streams: int) -> Extract:
+    """Runs `streams` chunks at once, which share the cores."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads() // streams
+    # Spinning threads would slow whatever runs next.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(model, options)
+    pool = ThreadPoolExecutor(streams)
+
+    def run(chunk: Tensor) -> Tensor:
+        return torch.from_numpy(session.run(None, {"frames": chunk.contiguous().numpy()})[0])
+
+    return lambda frames: torch.cat(list(pool.map(run, frames.split(max(4 // streams, 1)))))
 
 
 @torch.inference_mode()

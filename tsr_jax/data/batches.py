@@ -21,6 +21,7 @@ class Batch(NamedTuple):
     label_lengths: np.ndarray  # (clips,)
     # For a loss against the true features: every frame's row, (clips, kept * factor), and the (clips,) counts.
     dense: tuple[np.ndarray, np.ndarray] | None = None
+    features: np.ndarray | None = None  # (frames, c), in the place of `packs` where they were extracted ahead
 
 
 class Share(NamedTuple):

@@ -25,6 +25,7 @@ class Source:
     start: float = 0.0  # seconds on the video's own clock
     end: float | None = None  # None for the end of the video
     crop: Crop | None = None
+    reframe: bool = True  # whether another shape than the model's is brought to it
 
     def frame_range(self, fps: float) -> tuple[int, int | None]:
         """The first frame and the one past the last, among all of the video's at this rate."""

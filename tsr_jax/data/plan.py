@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from tsr_jax.data.distortion import Distortion
 from tsr_jax.data.sampling import follow_motion, sample_positions
 
 BUCKET_SAMPLES = 2000
@@ -20,6 +21,19 @@ class Augmentation:
     min_frames: int
     max_frames: int  # 0 for no bound
     multiple: int
+    # The most by which each part of a `Distortion` departs from none, either way.
+    scale: float = 0.0
+    rotation: float = 0.0
+    shift: float = 0.0
+    brightness: float = 0.0
+    contrast: float = 0.0
+
+    def distortion(self, rng: np.random.Generator) -> Distortion | None:
+        bounds = np.array([self.scale, self.rotation, self.shift, self.shift, self.contrast, self.brightness])
+        if not bounds.any():
+            return None
+        scale, degrees, right, down, gain, offset = rng.uniform(-bounds, bounds).tolist()
+        return Distortion(1 + scale, degrees, (right, down), 1 + gain, offset, repeats_edge=rng.random() < 0.5)
 
     def lengths(self, frames: np.ndarray, draws: np.ndarray | float) -> np.ndarray:
         """New lengths for clips of `frames` frames, given draws in [-1, 1]."""
@@ -35,6 +49,7 @@ class ClipPlan(NamedTuple):
     kept: np.ndarray  # (ceil(time / factor),), the steps that go through the extractor
     corner: tuple[int, int]
     flip: bool
+    distortion: Distortion | None = None
 
 
 class Bucket(NamedTuple):
@@ -48,7 +63,8 @@ class BatchPlan:
     """Plans any step on its own, so the step number is all that resuming needs.
 
     With `max_factor`, each clip draws its own factor, from `factor` up. With each clip's `motion`, the kept frames
-    follow that, and `sampling` is not used.
+    follow that, and `sampling` is not used. An epoch is one pass over the clips, or more if those have fewer
+    frames than `epoch_frames`.
     """
 
     def __init__(
@@ -65,24 +81,27 @@ class BatchPlan:
         join: int = 1,
         max_factor: int = 0,
         motion: Sequence[np.ndarray] = (),
+        epoch_frames: int = 0,
     ):
         self.lengths, self.seed, self.augmentation, self.margin = lengths, seed, augmentation, margin
         self.factor, self.sampling, self.join = factor, sampling, join
         self.max_factor, self.motion = max_factor, motion
         self.batch_size = min(batch_size, len(lengths))
-        self.steps_per_epoch = math.ceil(len(lengths) / self.batch_size)
+        self.steps_per_pass = math.ceil(len(lengths) / self.batch_size)
+        self.steps_per_epoch = max(self.steps_per_pass, math.ceil(epoch_frames / (lengths.mean() * self.batch_size)))
         self.buckets = self._choose_buckets(shapes)
 
     def rng(self, purpose: str, number: int) -> np.random.Generator:
         return np.random.default_rng([*self.seed, number, *purpose.encode()])
 
     def clips(self, step: int) -> list[ClipPlan]:
-        epoch, batch = divmod(step, self.steps_per_epoch)
-        order = self.rng("order", epoch).permutation(len(self.lengths))
-        # The last batch of an epoch is filled from its first.
+        passes, batch = divmod(step, self.steps_per_pass)
+        order = self.rng("order", passes).permutation(len(self.lengths))
+        # The last batch of a pass is filled from its first.
         chosen = order.take(np.arange(self.batch_size) + batch * self.batch_size, mode="wrap")
         rng = self.rng("clips", step)
         stretched = self.augmentation.lengths(self.lengths[chosen], rng.uniform(-1, 1, len(chosen)))
+        distortion_rng = self.rng("distortions", step)
         plans = []
         for clip, length in zip(chosen.tolist(), stretched.tolist(), strict=True):
             frames = np.sort(rng.choice(self.lengths[clip], length, replace=length > self.lengths[clip]))
@@ -93,7 +112,8 @@ class BatchPlan:
             else:
                 kept = sample_positions(length, factor, self.sampling, rng)
             top, left = rng.integers(self.margin + 1, size=2).tolist()
-            plans.append(ClipPlan(clip, frames, kept, (top, left), rng.random() < self.augmentation.flip))
+            flip = rng.random() < self.augmentation.flip
+            plans.append(ClipPlan(clip, frames, kept, (top, left), flip, self.augmentation.distortion(distortion_rng)))
         return plans
 
     def _factors(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:

@@ -1,9 +1,11 @@
 """From a picture of any size to the square that a model sees. Training and prediction share this."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import cv2
 import numpy as np
+
+from tsr_jax.data.framing import Framing
 
 INTERPOLATIONS = {"area": cv2.INTER_AREA, "bilinear": cv2.INTER_LINEAR, "lanczos": cv2.INTER_LANCZOS4}
 
@@ -15,6 +17,13 @@ class Preprocessing:
     fit: str  # `pad` keeps the whole picture inside the centre crop; `squash` stretches it over the stored square
     interpolation: str
     fps: float
+    # A field that is added from here on needs a default that does what was done without it.
+    framing: Framing | None = None
+
+    def __repr__(self) -> str:
+        """Stores are named by this. It leaves out fields at their defaults, so that a new field renames no store."""
+        given = [field.name for field in fields(self) if getattr(self, field.name) != field.default]
+        return "Preprocessing(" + ", ".join(f"{name}={getattr(self, name)!r}" for name in given) + ")"
 
     def square(self, picture: np.ndarray, pixel_aspect: float = 1.0) -> np.ndarray:
         """(H, W, 3) uint8 to (size + margin, size + margin, 3)."""

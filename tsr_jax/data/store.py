@@ -17,8 +17,10 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from tsr_jax.data.clips import Clip
+from tsr_jax.data.framing import same_shape
 from tsr_jax.data.motion import motion_of, thumbnail
 from tsr_jax.data.parallel import chained
+from tsr_jax.data.plan import ClipPlan
 from tsr_jax.data.preprocess import Preprocessing
 from tsr_jax.data.sharing import exclusive, mirror
 from tsr_jax.data.survey import Footage, digest_of
@@ -46,24 +48,42 @@ class Store:
         self.lengths = np.array([*map(len, self.motion)])
         self._source = tfds.builder_from_directory(folder).as_data_source("clips")
 
-    def pictures(
-        self, clip: int, positions: Sequence[int], corner: tuple[int, int] | None = None, flip: bool = False
-    ) -> Iterator[np.ndarray]:
-        """Decodes only the frames at `positions`, and crops each to (size, size, 3) uint8 RGB."""
+    def pictures(self, clip: int, positions: Sequence[int]) -> Iterator[np.ndarray]:
+        """The (size, size, 3) uint8 RGB centres of the frames at `positions`."""
+        return map(self.preprocessing.crop, self._squares(clip, positions))
+
+    def augmented(self, clip: int, positions: Sequence[int], plan: ClipPlan) -> Iterator[np.ndarray]:
+        """The same frames, cropped, distorted and mirrored as the plan says."""
+        for square in self._squares(clip, positions):
+            if plan.distortion:
+                picture = plan.distortion.apply(square, plan.corner, self.preprocessing.size)
+            else:
+                picture = self.preprocessing.crop(square, plan.corner)
+            yield cv2.flip(picture, 1) if plan.flip else picture
+
+    def _squares(self, clip: int, positions: Sequence[int]) -> Iterator[np.ndarray]:
+        """Decodes only the frames at `positions`."""
         try:
             encoded = self._source[self._records[clip]]["frames"]
         except (RuntimeError, IndexError) as error:
             raise InputError(f"{self.folder}: the store is damaged ({error}). Delete it to prepare it again") from error
         for position in positions:
-            square = np.asarray(cv2.imdecode(np.frombuffer(encoded[position], np.uint8), cv2.IMREAD_COLOR_RGB))
-            picture = self.preprocessing.crop(square, corner)
-            yield cv2.flip(picture, 1) if flip else picture
+            yield np.asarray(cv2.imdecode(np.frombuffer(encoded[position], np.uint8), cv2.IMREAD_COLOR_RGB))
+
+
+def count_other_shapes(footage: Sequence[Footage], preprocessing: Preprocessing) -> int:
+    """How many clips are brought to the preprocessing's framing."""
+    framing = preprocessing.framing
+    return sum(not same_shape(framing.aspect, item.aspect) for item in footage) if framing else 0
 
 
 def prepare_store(
     clips: Sequence[Clip], footage: Sequence[Footage], preprocessing: Preprocessing, data_dir: Path, workers: int
 ) -> Store:
     """Opens the store of this content and preprocessing, after writing whatever is missing of it."""
+    if not count_other_shapes(footage, preprocessing):
+        # The framing changes no frame then, so it must not change the store's name.
+        preprocessing = replace(preprocessing, framing=None)
     # In order of content, so that reordering or renaming clips finds the same store.
     order = sorted(range(len(clips)), key=lambda n: (footage[n].video, clips[n].source.start, footage[n].digest))
     name = f"store-{digest_of(([footage[index].digest for index in order], preprocessing, FORMAT))}"
@@ -105,6 +125,8 @@ def _encode(clips: list[Clip], preprocessing: Preprocessing) -> Iterator[tuple[l
 
 def _check_free_disk(clips: list[Clip], seconds: float, preprocessing: Preprocessing, folder: Path) -> None:
     sizes = []
+    # Reframing would look through each whole video.
+    preprocessing = replace(preprocessing, framing=None)
     for clip in clips[:: len(clips) // 8 + 1]:
         # A fault is reported with all others, once the clip's turn comes.
         with contextlib.suppress(InputError):

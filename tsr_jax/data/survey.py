@@ -11,7 +11,8 @@ from typing import NamedTuple
 from tsr_jax.data.clips import Clip, Corpus, Crop, Source
 from tsr_jax.data.frame_folder import list_frames
 from tsr_jax.data.parallel import in_order
-from tsr_jax.data.video import Outline, check_crop, check_stretch, probe
+from tsr_jax.data.pictures import check_crop, check_stretch
+from tsr_jax.data.video import Outline, probe
 from tsr_jax.errors import InputError, raise_faults
 from tsr_jax.files import read_json, write_json
 from tsr_jax.progress import progress_bar
@@ -24,6 +25,7 @@ class Footage(NamedTuple):
     fps: float
     seconds: float
     video: str  # the digest of the whole file, of which the clip may be a part
+    aspect: float  # width over height, as a player shows the picture or its crop
 
 
 Examined = tuple[str, Outline]
@@ -73,7 +75,9 @@ def _footage(source: Source, examined: Examined | InputError) -> Footage:
     check_stretch(source, outline.seconds, source.start < outline.seconds)
     check_crop(source.path, source.crop, outline.width, outline.height)
     digest = video if source == _whole(source) else digest_of((video, source.start, source.end, source.crop))
-    return Footage(digest, outline.fps, (source.end or outline.seconds) - source.start, video)
+    width, height = source.crop[2:] if source.crop else (outline.width, outline.height)
+    seconds = (source.end or outline.seconds) - source.start
+    return Footage(digest, outline.fps, seconds, video, width * outline.pixel_aspect / height)
 
 
 def _overlaps(parts: list[tuple[Clip, Footage]]) -> Iterator[str]:
@@ -116,7 +120,7 @@ def _examine(source: Source, cache: dict[str, Examined]) -> Examined:
         raise InputError(f"{source.path}: no such file or folder")
     files = list_frames(source) if source.path.is_dir() else [str(source.path)]
     stats = [(status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in map(os.stat, files)]
-    signature = digest_of((str(source.path.absolute()), source.folder_fps, files, stats))
+    signature = digest_of((str(source.path.absolute()), source.folder_fps, files, stats, Outline._fields))
     if signature not in cache:
         outline = probe(source)
         digests = []

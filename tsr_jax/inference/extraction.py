@@ -2,26 +2,45 @@
 
 import functools
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax import Array
 
+from tsr_jax.data.parallel import thread_count
 from tsr_jax.models.backbone import Backbone, Pack, Variables
+from tsr_jax.runtime import COMPILER_OPTIONS
 
 Mark = TypeVar("Mark")
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0, compiler_options=COMPILER_OPTIONS)
 def _extract(backbone: Backbone, variables: Variables, frames: Array) -> Any:
     return backbone.apply(variables, [Pack(frames, np.ones(len(frames), bool))], train=False, method="extract")
 
 
 def chunk_size(frame: np.ndarray) -> int:
-    """Small on a CPU, where a chunk should fit the cache and filler costs as much as real frames."""
-    return int(np.clip(4 * 224**2 // frame[..., 0].size, 4, 32)) if jax.default_backend() == "cpu" else 32
+    """Small on a CPU, where filler costs as much as real frames, and a short clip should give each core a chunk."""
+    if jax.default_backend() != "cpu":
+        return 32
+    return int(np.clip(8 * 224**2 // frame[..., 0].size, 8, 32))
+
+
+@functools.cache
+def _cores() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_count(0), "extractor")
+
+
+def _start(backbone: Backbone, variables: Variables, frames: list[np.ndarray]) -> Callable[[], np.ndarray]:
+    """Starts on one chunk, and gives a function that waits for its features."""
+    chunk = as_chunk(frames)
+    if jax.default_backend() != "cpu":
+        return functools.partial(np.asarray, _extract(backbone, variables, chunk))
+    # XLA would share each small operation among the cores, which gains far less than a chunk for each core.
+    return _cores().submit(lambda: np.asarray(_extract(backbone, variables, chunk))).result
 
 
 def as_chunk(frames: list[np.ndarray]) -> np.ndarray:
@@ -40,12 +59,13 @@ def extract_stream(
     size = 0
     marks: deque[tuple[Mark, int]] = deque()  # each with its number of frames
     unmarked = 0
-    running: deque[Array] = deque()
+    running: deque[Callable[[], np.ndarray]] = deque()
+    ahead = thread_count(0) + 1 if jax.default_backend() == "cpu" else 2
     rows: list[np.ndarray] = []
 
     def finished(in_flight: int) -> Iterator[tuple[Mark, np.ndarray]]:
         while len(running) > in_flight:
-            rows.extend(np.asarray(running.popleft()))
+            rows.extend(running.popleft()())
         while marks and marks[0][1] <= len(rows):
             mark, count = marks.popleft()
             yield mark, np.array(rows[:count])
@@ -59,10 +79,10 @@ def extract_stream(
         frames.append(item)
         unmarked, size = unmarked + 1, size or chunk_size(item)
         if len(frames) == size:
-            running.append(_extract(backbone, variables, as_chunk(frames)))
+            running.append(_start(backbone, variables, frames))
             frames.clear()
             # The device works on these while the next chunk is gathered.
-            yield from finished(in_flight=2)
+            yield from finished(in_flight=ahead)
     if frames:
-        running.append(_extract(backbone, variables, as_chunk(frames)))
+        running.append(_start(backbone, variables, frames))
     yield from finished(in_flight=0)

@@ -10,10 +10,12 @@ import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from tsr_jax.data.framing import Box, Framing
 from tsr_jax.data.motion import MOVE_LEVELS
 from tsr_jax.data.preprocess import Preprocessing
 from tsr_jax.errors import InputError
-from tsr_jax.files import is_remote, read_versioned, write_atomically, write_json
+from tsr_jax.files import read_versioned, write_atomically, write_json
+from tsr_jax.inference.tensors import read_safetensors
 from tsr_jax.models.backbone import Variables
 from tsr_jax.models.catalog import BASELINES, DENSE, LEARNED, Architecture, Method, TrainedUpsampler
 
@@ -72,11 +74,22 @@ def weights_digest(variables: Variables) -> str:
     return digest.hexdigest()[:16]
 
 
+def _describe_preprocessing(preprocessing: Preprocessing) -> dict[str, Any]:
+    record = asdict(preprocessing)
+    if framing := record.pop("framing"):
+        record["framing"] = {"aspect": framing.aspect, "reach": framing.reach._asdict()}
+    return record
+
+
+def _read_preprocessing(framing: dict[str, Any] | None = None, **others: Any) -> Preprocessing:
+    return Preprocessing(**others, framing=Framing(framing["aspect"], Box(**framing["reach"])) if framing else None)
+
+
 def describe(model: Model) -> dict[str, Any]:
     """What `read_description` needs to rebuild the model around its weights."""
     return {
         "architecture": asdict(model.architecture),
-        "preprocessing": asdict(model.preprocessing),
+        "preprocessing": _describe_preprocessing(model.preprocessing),
         "beam_width": model.beam_width,
         "sentence_frames": model.sentence_frames,
         "move_levels": model.move_levels,
@@ -87,7 +100,8 @@ def describe(model: Model) -> dict[str, Any]:
 
 def read_description(record: dict[str, Any]) -> Model:
     """The model that `describe` recorded, without weights."""
-    architecture, preprocessing = Architecture(**record["architecture"]), Preprocessing(**record["preprocessing"])
+    architecture = Architecture(**record["architecture"])
+    preprocessing = _read_preprocessing(**record["preprocessing"])
     vocabulary, trained_on = tuple(record["vocabulary"]), frozenset(record["trained_on"])
     numbers = {name: record[name] for name in ("beam_width", "sentence_frames", "move_levels")}
     return Model(architecture, vocabulary, preprocessing, {}, trained_on=trained_on, **numbers)
@@ -118,15 +132,6 @@ def save_model(model: Model, folder: Path) -> None:
     for stale in folder.iterdir():
         if re.fullmatch(r".*-[0-9a-f]{16}\.safetensors(\.\w+\.partial)?", stale.name) and stale.name not in files:
             stale.unlink()
-
-
-def read_safetensors(path: Path) -> dict[str, np.ndarray]:
-    if not path.is_file():
-        raise InputError(f"{path}: no such file")
-    try:
-        return safetensors.numpy.load(path.read_bytes()) if is_remote(path) else safetensors.numpy.load_file(path)
-    except safetensors.SafetensorError as error:
-        raise InputError(f"{path}: is damaged, or not a safetensors file ({error})") from error
 
 
 def load_model(folder: Path) -> Model:

@@ -14,7 +14,7 @@ from tsr_jax.errors import InputError
 from tsr_jax.inference.extraction import Mark, extract_stream
 from tsr_jax.models.backbone import Backbone, Variables
 from tsr_jax.models.catalog import LEARNED, Method, TrainedUpsampler
-from tsr_jax.models.folding import fold_batch_norm
+from tsr_jax.models.folding import freeze
 from tsr_jax.models.upsamplers import Sparse, Upsampler
 
 
@@ -46,9 +46,11 @@ def _padded_size(steps: int) -> int:
 
 
 class Network:
-    def __init__(self, backbone: Backbone, variables: Variables, upsamplers: Mapping[Method, TrainedUpsampler]):
+    def __init__(
+        self, backbone: Backbone, variables: Variables, upsamplers: Mapping[Method, TrainedUpsampler], frame_side: int
+    ):
         self.backbone, self._upsamplers = backbone, upsamplers
-        self._variables = jax.device_put(fold_batch_norm(backbone, variables))
+        self._variables = jax.device_put(freeze(backbone, variables, frame_side))
         self._upsampler_variables: dict[Method, Variables] = {}
 
     def extract(self, frames: Iterable[np.ndarray]) -> np.ndarray:

@@ -51,7 +51,8 @@ def read_pieces(source: Source, model: Model, method: Method, size: int) -> Iter
             yield from (held[place] for place in kept_of([picture for _, picture in held], method))
 
     try:
-        for _, frames in itertools.groupby(enumerate(read_frames(source, preprocessing)), lambda item: item[0] // size):
+        numbered = enumerate(read_frames(source, preprocessing, announce=True))
+        for _, frames in itertools.groupby(numbered, lambda item: item[0] // size):
             if stop > MAX_HOURS * 3600 * preprocessing.fps:
                 raise InputError(f"{source.path}: longer than the limit of {MAX_HOURS} hours")
             if piece:
@@ -87,7 +88,7 @@ def read_whole(
 
     done = 0
     try:
-        for pictures in read_stretches(sources, preprocessing, keep):
+        for pictures in read_stretches(sources, preprocessing, keep, announce=True):
             positions = kept_of(pictures, method)
             yield from (pictures[position] for position in positions)
             done += 1

@@ -51,7 +51,8 @@ def calibration_sources(inputs: Sequence[Source], reader: str | None) -> list[So
         if reader or is_manifest(source.path):
             corpus = read_corpus(reader or "manifest", str(source.path), Path(), source.folder_fps)
             raise_faults("The corpus", corpus.faults)
-            sources += [clip.source for clip in corpus.clips if clip.split in ("", "train")]
+            training = [clip.source for clip in corpus.clips if clip.split in ("", "train")]
+            sources += [replace(each, reframe=source.reframe) for each in training]
         else:
             sources.append(source)
     if not sources:

@@ -38,7 +38,7 @@ class Recognizer:
     def __init__(self, model: Model, code: Mapping[str, Any], precision: str = "auto"):
         self.model = model
         backbone = create_backbone(model.architecture, model.classes, code, dtype=compute_dtype(precision))
-        self.network = Network(backbone, model.variables, model.upsamplers)
+        self.network = Network(backbone, model.variables, model.upsamplers, model.preprocessing.size)
 
     @property
     def frame_size(self) -> int:
@@ -53,6 +53,7 @@ class Recognizer:
         method: str | None = None,
         fps: float | None = None,
         crop: Crop | None = None,
+        reframe: bool = True,
     ) -> list[Gloss]:
         """The glosses of a video file or a folder of frames, of any length.
 
@@ -62,8 +63,10 @@ class Recognizer:
             method: How the other frames are rebuilt. `None` means the model's own way.
             fps: The rate of a folder of frames. `None` means the model's own rate.
             crop: The part of the picture to read, as (left, top, width, height) in pixels.
+            reframe: Bring a picture of another shape to that of the training videos.
         """
-        return _only(self.predict_all([Source(Path(video), fps or 0.0, crop=crop)], self.model.choose(factor, method)))
+        source = Source(Path(video), fps or 0.0, crop=crop, reframe=reframe)
+        return _only(self.predict_all([source], self.model.choose(factor, method)))
 
     def align(
         self,
@@ -74,11 +77,11 @@ class Recognizer:
         method: str | None = None,
         fps: float | None = None,
         crop: Crop | None = None,
+        reframe: bool = True,
     ) -> list[Gloss]:
         """The times of these glosses in a video that shows just them. The other arguments are those of `predict`."""
-        return _only(
-            self.align_all([(Source(Path(video), fps or 0.0, crop=crop), glosses)], self.model.choose(factor, method))
-        )
+        source = Source(Path(video), fps or 0.0, crop=crop, reframe=reframe)
+        return _only(self.align_all([(source, glosses)], self.model.choose(factor, method)))
 
     def predict_all(self, sources: Sequence[Source], method: Method) -> Iterator[Transcript | InputError]:
         """The glosses of each source, or what is wrong with it. Threads decode while the networks run."""

@@ -16,7 +16,8 @@ from tsr_jax.data.release import NoRelease
 from tsr_jax.defaults import paper_config
 from tsr_jax.errors import InputError, name_some, raise_faults
 from tsr_jax.files import read_text
-from tsr_jax.inference.folder import Model, read_safetensors
+from tsr_jax.inference.folder import Model
+from tsr_jax.inference.tensors import read_safetensors
 from tsr_jax.inference.torch_names import TSRNET_RULES, backbone_rules, from_torch
 from tsr_jax.models.backbone import backbone_shapes, feature_width, init_upsampler
 from tsr_jax.models.catalog import DENSE, Architecture, Method, TrainedUpsampler, create_backbone

@@ -8,9 +8,11 @@ from typing import Any
 from tsr_jax.errors import InputError, name_some
 from tsr_jax.files import as_path
 from tsr_jax.inference.folder import Model
+from tsr_jax.job.continuing import as_started
 from tsr_jax.job.prepare import CheckedCorpus, check_corpus
 from tsr_jax.job.start import load_start
 from tsr_jax.job.summary import summarise
+from tsr_jax.job.workdir import Workdir
 from tsr_jax.models.catalog import Architecture, create_backbone, temporal_class
 from tsr_jax.models.isolation import check_isolation
 from tsr_jax.progress import log
@@ -60,19 +62,25 @@ class Inputs:
 
 
 def open_inputs(request: Request, workdir: Path) -> Inputs:
-    code, init = load_code(request.config.model.code), request.config.init
+    code = load_code(request.config.model.code)
+    init = request.config.init
+    record = Workdir(workdir).started_record()
     if not init:
+        request = as_started(request, record)
         return Inputs(request, code, None, check_corpus(request.config.data, workdir))
 
     start = load_start(as_path(init), code)
     # A frozen model must see frames as it did in training.
     fixed = None if request.config.stage1.epochs else start.preprocessing
     inherited = {f"model.{name}": value for name, value in asdict(start.architecture).items()}
-    inherited |= {f"data.{name}": value for name, value in (asdict(fixed) if fixed else {}).items()}
+    inherited |= {
+        f"data.{name}": value for name, value in (asdict(fixed) if fixed else {}).items() if name != "framing"
+    }
     for name in inherited.keys() & request.overrides.keys():
         if request.config[name] != inherited[name]:
             raise InputError(f"--config.{name} conflicts with the model in init, which has {inherited[name]}")
     log.info(f"Starting from {init}, which sets " + ", ".join(f"{name}={value}" for name, value in inherited.items()))
     # Its base model brings its own loss and recipe.
     config = load_request(request.argument, {**request.overrides, "model.base": start.architecture.base}).config
-    return Inputs(replace(request, config=config), code, start, check_corpus(config.data, workdir, fixed))
+    request = as_started(replace(request, config=config), record)
+    return Inputs(request, code, start, check_corpus(request.config.data, workdir, fixed))

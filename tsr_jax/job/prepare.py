@@ -9,10 +9,12 @@ from ml_collections import ConfigDict
 
 from tsr_jax.data.clips import SPLITS, Corpus
 from tsr_jax.data.elan import holds_only_elan, read_elan
+from tsr_jax.data.framing import Framing
 from tsr_jax.data.preprocess import Preprocessing
 from tsr_jax.data.readers import RELEASES, read_corpus
+from tsr_jax.data.reframing import measure_framing
 from tsr_jax.data.splits import assign_splits
-from tsr_jax.data.store import Store, prepare_store
+from tsr_jax.data.store import Store, count_other_shapes, prepare_store
 from tsr_jax.data.survey import Footage, survey
 from tsr_jax.errors import InputError, name_some
 from tsr_jax.files import as_path, local_dir, resolved
@@ -78,12 +80,29 @@ def check_corpus(data: ConfigDict, workdir: Path, preprocessing: Preprocessing |
     if preprocessing is None:
         fps = data.fps or min(statistics.median_low(item.fps for item in footage), data.max_fps)
         preprocessing = Preprocessing(data.size, data.margin, data.fit, data.interpolation, fps)
+        if data.reframe:
+            preprocessing = replace(preprocessing, framing=_training_framing(corpus, footage, fps, data.workers))
+    elif not data.reframe:
+        preprocessing = replace(preprocessing, framing=None)
 
     sizes = ", ".join(f"{len(corpus.indices(split))} {split}" for split in SPLITS)
     log.info(
         f"{'Synthetic corpus' if corpus.synthetic else 'Corpus'}: {sizes} clips; {len(corpus.vocabulary())} glosses "
         f"in train; {sum(item.seconds for item in footage) / 60:.1f} minutes, read at {preprocessing.fps:.4g} fps"
     )
+    if preprocessing.framing and (others := count_other_shapes(footage, preprocessing)):
+        log.info(
+            f"{others} of the {len(footage)} clips have another shape than {preprocessing.framing.aspect:.2f}:1, the "
+            "commonest in training. Each is cut or padded to it, keeping all that moves (data.reframe)."
+        )
     if not corpus.release and any(clip.source.path.is_dir() for clip in clips):
         log.info(f"Folders of frames are taken to be at {data.folder_fps:g} fps (data.folder_fps).")
     return CheckedCorpus(corpus, footage, preprocessing)
+
+
+def _training_framing(corpus: Corpus, footage: list[Footage], fps: float, workers: int) -> Framing | None:
+    # In order of content, which mixes signers, and which renaming clips does not change.
+    training = sorted(corpus.indices("train"), key=lambda index: footage[index].digest)
+    if not training:
+        return None
+    return measure_framing([(corpus.clips[index].source, footage[index].aspect) for index in training], fps, workers)

@@ -9,6 +9,7 @@ from tsr_jax.hosts import on_leader
 from tsr_jax.inference.folder import load_model, weights_digest
 from tsr_jax.inference.recognizer import Recognizer
 from tsr_jax.job.claim import claim
+from tsr_jax.job.continuing import as_started
 from tsr_jax.job.evaluation import Row, evaluate
 from tsr_jax.job.prepare import check_corpus
 from tsr_jax.job.workdir import Workdir, list_changes
@@ -19,15 +20,17 @@ from tsr_jax.user_code import load_code
 
 def rescore(request: Request, path: Path, model_path: Path | None) -> list[Row]:
     """Scores the work directory's own model, or the one at `model_path`."""
-    config = request.config
     log.info(f"Work directory: {path}")
+    own = model_path is None or resolved(model_path) in (resolved(path), resolved(path / "model"))
+    if own:
+        request = as_started(request, Workdir(path).record)
+    config = request.config
     model = replace(load_model(model_path or path), beam_width=config.beam_width)
     recognizer = Recognizer(model, load_code(config.model.code), config.precision)
     checked = check_corpus(config.data, path, model.preprocessing)
     settings = {"beam_width": config.beam_width, "precision": config.precision}
     factors = [config.factor] if "factor" in request.overrides else []
 
-    own = model_path is None or resolved(model_path) in (resolved(path), resolved(path / "model"))
     if own:
         workdir, advice = Workdir(path), f"To score its model in another folder, use --model={path} --workdir=NEW"
         if not workdir.record:

@@ -12,6 +12,7 @@ from tsr_jax.hosts import on_leader
 from tsr_jax.inference.folder import Model, save_model, weights_digest
 from tsr_jax.inference.recognizer import Recognizer
 from tsr_jax.job.claim import claim
+from tsr_jax.job.estimate import log_cpu_estimate
 from tsr_jax.job.evaluation import Row, evaluate, forget_results
 from tsr_jax.job.inputs import open_inputs
 from tsr_jax.job.stages import Stages
@@ -20,6 +21,7 @@ from tsr_jax.models.catalog import DENSE, Method, TrainedUpsampler
 from tsr_jax.progress import log
 from tsr_jax.runtime import compute_dtype
 from tsr_jax.settings import Request
+from tsr_jax.training.checkpoints import last_epoch
 from tsr_jax.training.loop import train
 
 
@@ -40,6 +42,7 @@ def run(request: Request, path: Path, also: Sequence[Method] = ()) -> Outcome:
     with claim(path, "run.json"):
         workdir = Workdir(path)
         workdir.adopt(inputs.request, checked, model, inputs.start)
+        log_cpu_estimate(inputs, model, last_epoch(workdir.stage_dir()))
         asked = [Method(config.stage2.method, config.factor), *also]
         for method in asked:
             if method.factor > 1 and config.stage2.epochs:

@@ -20,14 +20,15 @@ from tsr_jax.job.evaluation import recognise
 from tsr_jax.job.start import with_imagenet, with_trained
 from tsr_jax.models.backbone import Backbone, Variables, backbone_shapes, feature_width, init_backbone, init_upsampler
 from tsr_jax.models.catalog import ANY_FACTOR, LEARNED, Method, TrainedUpsampler, create_backbone
-from tsr_jax.models.folding import fold_batch_norm
+from tsr_jax.models.folding import freeze
 from tsr_jax.models.resnet import DEPTHS
 from tsr_jax.models.upsamplers import Upsampler
 from tsr_jax.runtime import compute_dtype
 from tsr_jax.scoring.metrics import word_errors
+from tsr_jax.training.frozen import extracts_ahead, with_features
 from tsr_jax.training.loop import Stage
 from tsr_jax.training.mesh import create_mesh, host_share
-from tsr_jax.training.state import create_optimiser
+from tsr_jax.training.state import create_optimiser, rate_shares
 from tsr_jax.training.steps import Objective
 
 
@@ -84,7 +85,8 @@ class Stages:
     def _backbone(self, model: Model) -> Backbone:
         dtype = compute_dtype(self.config.precision)
         dropout, remat = self.config.model.dropout, self.config.stage1.remat
-        return create_backbone(model.architecture, model.classes, self.code, dropout, dtype, remat)
+        frozen_stages = self.config.model.frozen_stages
+        return create_backbone(model.architecture, model.classes, self.code, dropout, dtype, remat, frozen_stages)
 
     def _memory_advice(self, stage_one: bool) -> str:
         remedies = ["--config.stage1.remat=true, which changes no result"] * (
@@ -118,22 +120,37 @@ class Stages:
             join=settings.get("join", 1),
             max_factor=settings.max_factor if method.name in ANY_FACTOR else 0,
             motion=[self.store.motion[record] for record in records] if method.name == "adaptive" else (),
+            epoch_frames=settings.epoch_frames,
         )
         classes = model.class_by_gloss()
         labels = [[classes[gloss] for gloss in corpus.clips[record].glosses] for record in records]
         decay_steps = [epoch * plan.steps_per_epoch for epoch in settings.decay_epochs]
         backbone, mesh = self._backbone(model), create_mesh()
+        frozen = None
+        extract_ahead = None
+        if not stage_one:
+            frozen = freeze(backbone, model.variables, model.preprocessing.size)
+            if extracts_ahead(mesh):
+                frozen = jax.device_put(frozen)
+                width = feature_width(backbone, model.preprocessing.size)
+                extract_ahead = functools.partial(with_features, backbone, frozen, width)
         return Stage(
             name="Stage one" if stage_one else f"Stage two ({method.key})",
             objective=Objective(backbone, self._upsampler(method), config.loss.distillation, config.loss.per_label),
             optimiser=create_optimiser(
-                settings.learning_rate, settings.weight_decay, decay_steps, settings.decay_factor
+                settings.learning_rate,
+                settings.weight_decay,
+                decay_steps,
+                settings.decay_factor,
+                warmup_steps=settings.warmup_epochs * plan.steps_per_epoch,
+                rate_shares=rate_shares(backbone, shapes["params"], settings.extractor_rate) if stage_one else None,
             ),
             initialise=initialise,
             shapes=shapes,
-            frozen=None if stage_one else fold_batch_norm(backbone, model.variables),
+            frozen=frozen,
+            extract_ahead=extract_ahead,
             batches=Batches(
-                lambda clip, frames: self.store.pictures(records[clip.clip], frames, clip.corner, clip.flip),
+                lambda clip, frames: self.store.augmented(records[clip.clip], frames, clip),
                 model.preprocessing.size,
                 labels,
                 plan,

@@ -10,11 +10,13 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from tsr_jax.errors import InputError
-from tsr_jax.inference.folder import Model, load_model, read_description, read_safetensors
+from tsr_jax.inference.folder import Model, load_model, read_description
+from tsr_jax.inference.tensors import read_safetensors
 from tsr_jax.inference.torch_names import from_torch, resnet_rules
 from tsr_jax.job.workdir import Workdir
 from tsr_jax.models.backbone import Variables, backbone_shapes
 from tsr_jax.models.catalog import create_backbone
+from tsr_jax.models.resnet import DEPTHS
 from tsr_jax.progress import log
 from tsr_jax.training.checkpoints import Checkpoints, last_epoch
 
@@ -34,7 +36,7 @@ def load_start(path: Path, code: Mapping[str, Any]) -> Model:
 
 def with_imagenet(variables: Variables, extractor: str, file: str) -> Variables:
     """Replaces a ResNet's weights with torchvision's, from `file` or else from the hub."""
-    repository = f"timm/{extractor}.tv_in1k"
+    repository = f"timm/{extractor.removesuffix('_cut')}.tv_in1k"
     if not file:
         import huggingface_hub
 
@@ -48,7 +50,8 @@ def with_imagenet(variables: Variables, extractor: str, file: str) -> Variables:
                 f"Could not download the ImageNet weights ({type(error).__name__}). Copy model.safetensors from "
                 f"https://huggingface.co/{repository} and pass --config.model.pretrained_file=FILE"
             ) from error
-    state = {key: value for key, value in read_safetensors(Path(file)).items() if not key.startswith("fc.")}
+    unused = ("fc.", f"layer{len(DEPTHS[extractor]) + 1}.")
+    state = {key: value for key, value in read_safetensors(Path(file)).items() if not key.startswith(unused)}
     like = {collection: tree["extractor"] for collection, tree in variables.items()}
     loaded = from_torch(state, like, resnet_rules("", ""), file)
     return {collection: {**tree, "extractor": loaded[collection]} for collection, tree in variables.items()}

@@ -9,6 +9,7 @@ from tsr_jax.errors import InputError
 from tsr_jax.files import read_text, read_versioned, resolved, write_json
 from tsr_jax.hosts import on_leader
 from tsr_jax.inference.folder import Model, describe, weights_digest
+from tsr_jax.job.continuing import OF_THE_MACHINE, recorded_settings
 from tsr_jax.job.prepare import CheckedCorpus
 from tsr_jax.models.catalog import DENSE, Method
 from tsr_jax.models.resnet import DEPTHS
@@ -18,10 +19,7 @@ from tsr_jax.training.checkpoints import last_epoch
 
 FORMAT = 1
 # These do not change a result that exists already. Paths are among them, since we compare what they hold.
-FREE_SETTINGS = {
-    *("factor", "stage1.epochs", "stage2.epochs", "stage1.shapes", "stage2.shapes", "model.pretrained_file"),
-    *("data.source", "data.dir", "data.workers", "data.max_seconds", "save_minutes", "stage1.remat", "stage2.method"),
-}
+FREE_SETTINGS = OF_THE_MACHINE | {"factor", "stage1.epochs", "stage2.epochs", "stage2.method"}
 MAX_DIFFERENCES = 20
 
 
@@ -34,6 +32,12 @@ class Workdir:
     def record(self) -> dict[str, Any]:
         file = self.path / "run.json"
         return read_versioned(file, FORMAT) if file.exists() else {}
+
+    @on_leader
+    def started_record(self) -> dict[str, Any]:
+        """The record, if the run has trained anything. Until then it binds nothing."""
+        is_started = (self.path / "model").exists() or last_epoch(self.stage_dir())
+        return self.record if is_started else {}
 
     def stage_dir(self, key: Method = DENSE) -> Path:
         """That of stage one, or of an upsampler."""
@@ -62,13 +66,15 @@ class Workdir:
         if settings["model.code"]:
             settings["model.code"] = f"code {digest_of(read_text(Path(settings['model.code'])))}"
         upsamplers = []
-        if (self.path / "model").exists() or last_epoch(self.stage_dir()):
+        if self.started_record():
             self._refuse_changes(request, settings, checked, model)
             upsamplers = self.record["upsamplers"]
         elif self.record:
             log.info(f"{self.path} holds no checkpoint yet, so it starts afresh.")
         record = {
             "format": FORMAT,
+            "config": request.bundled_name,
+            "chosen": sorted(request.chosen),
             "settings": settings,
             "upsamplers": upsamplers,
             "model": describe(model),
@@ -77,8 +83,8 @@ class Workdir:
         write_json(self.path / "run.json", record)
 
     def setting_changes(self, settings: dict[str, Any]) -> list[str]:
-        before = self.record["settings"]
-        return [f"{name}: {before.get(name)!r} -> {now!r}" for name, now in settings.items() if before.get(name) != now]
+        before = recorded_settings(self.record)
+        return [f"{name}: {before[name]!r} -> {now!r}" for name, now in settings.items() if before[name] != now]
 
     def corpus_changes(self, corpus: dict[str, dict[str, str]]) -> list[str]:
         before = self.record["corpus"]

@@ -11,6 +11,7 @@ from tsr_jax.errors import InputError
 from tsr_jax.models.backbone import Backbone, Variables
 from tsr_jax.models.cnn_bilstm import CnnBiLSTM
 from tsr_jax.models.lean import Lean
+from tsr_jax.models.light import Light
 from tsr_jax.models.mstnet import ATTENTION_HEADS, MSTNet, MSTNetCSL
 from tsr_jax.models.resnet import DEPTHS, ResNet, rematerialised
 from tsr_jax.models.small import SmallExtractor
@@ -26,6 +27,7 @@ BASES: dict[str, type[TemporalModel]] = {
     "smkd": SMKD,
     "mstnet": MSTNet,
     "mstnet_csl": MSTNetCSL,
+    "light": Light,
 }
 EXTRACTORS = (*DEPTHS, "small")
 BASELINES = ("nearest", "linear")
@@ -98,6 +100,7 @@ def create_backbone(
     dropout: float = 0.0,
     dtype: Any = jnp.float32,
     remat: bool = False,
+    frozen_stages: int = 0,
 ) -> Backbone:
     """`code` holds the names that the user's own file defines; `classes` counts the blank."""
     base, name, width = architecture.base, architecture.extractor, architecture.width
@@ -107,7 +110,7 @@ def create_backbone(
         raise InputError(f"model.width is {width}, but {base} needs a multiple of {multiple}")
     extractor: nn.Module
     if name in DEPTHS:
-        extractor = ResNet(DEPTHS[name], remat)
+        extractor = ResNet(DEPTHS[name], remat, min(frozen_stages, len(DEPTHS[name])))
     else:
         kind = SmallExtractor if name == "small" else _from_code(code, name, nn.Module, EXTRACTORS)
         extractor = (rematerialised(kind) if remat else kind)(*[min(width, 512)] * (name == "small"))

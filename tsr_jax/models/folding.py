@@ -1,10 +1,13 @@
 """Folding a frozen extractor's batch normalisation into the layers before it."""
 
+import jax
+import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from tsr_jax.models.backbone import Backbone, Variables
-from tsr_jax.models.layers import NORM_EPSILON
-from tsr_jax.models.resnet import ResNet
+from tsr_jax.models.convolution.choice import freeze_kernel, suits_winograd
+from tsr_jax.models.normalisation import NORM_EPSILON
+from tsr_jax.models.resnet import ResNet, map_side
 
 
 def fold_batch_norm(backbone: Backbone, variables: Variables) -> Variables:
@@ -24,4 +27,21 @@ def fold_batch_norm(backbone: Backbone, variables: Variables) -> Variables:
         integer = [("int8", *conv, "scale"), ("int8", *conv, "offset")]
         for path in integer if "int8" in variables else [("params", *conv, "kernel")]:
             flat[path] = flat[path] * gain
+    return {"batch_stats": {}, **unflatten_dict(flat)}
+
+
+def freeze(backbone: Backbone, variables: Variables, frame_side: int) -> Variables:
+    """`fold_batch_norm`, and on a CPU the kernels in Winograd's form. Frames of any size still work."""
+    variables = fold_batch_norm(backbone, variables)
+    is_float32 = backbone.dtype == jnp.float32 and "int8" not in variables
+    if not (isinstance(backbone.extractor, ResNet) and is_float32 and jax.default_backend() == "cpu"):
+        return variables
+    flat = flatten_dict(variables)
+    for path in [path for path in flat if path[:2] == ("params", "extractor")]:
+        kernel = flat[path]
+        _, _, channels, features = kernel.shape
+        # In a ResNet, just the strided convolutions change the number of channels.
+        stride = 1 if channels == features else 2
+        if suits_winograd(kernel, stride):
+            flat["folded", *path[1:]] = freeze_kernel(flat.pop(path), map_side(frame_side, features))
     return {"batch_stats": {}, **unflatten_dict(flat)}

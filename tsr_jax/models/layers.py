@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from tsr_jax.models.spatial import convolve
+from tsr_jax.models.convolution.choice import convolve, convolve_frozen
+from tsr_jax.models.normalisation import normalise, normalise_by_batch, real_count
 
 BN_MOMENTUM = 0.9
-NORM_EPSILON = 1e-5
 
 
 def torch_uniform(fan_in: int) -> Callable[[Array, tuple[int, ...]], Array]:
@@ -141,6 +141,8 @@ class Conv2d(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         """(frames, H, W, c) to (frames, ceil(H / stride), ceil(W / stride), features)."""
+        if self.has_variable("folded", "kernel"):
+            return convolve_frozen(x, self.get_variable("folded", "kernel"))
         shape = (self.size, self.size, x.shape[-1], self.features)
         kernel = self.param("kernel", torch_uniform(math.prod(shape[:3])), shape)
         return _weighted(self, functools.partial(convolve, stride=self.stride), x, kernel)
@@ -165,20 +167,15 @@ class BatchNorm(nn.Module):
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
         running_var = self.variable("batch_stats", "var", jnp.ones, shape)
 
-        real = mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim))
-        values = x.astype(jnp.float32)
-        mean, var = running_mean.value, running_var.value
-        if train:
-            axes = tuple(range(x.ndim - 1))
-            count = mask.sum(dtype=jnp.float32) * math.prod(x.shape[mask.ndim : -1])
-            mean = jnp.where(real, values, 0).sum(axes) / jnp.maximum(count, 1)
-            var = jnp.square(jnp.where(real, values - mean, 0)).sum(axes) / jnp.maximum(count, 1)
-            # Fewer than two values say nothing about the variance.
-            rate = jnp.where(count > 1, 1 - BN_MOMENTUM, 0)
-            running_mean.value += rate * (mean - running_mean.value)
-            running_var.value += rate * (var * count / jnp.maximum(count - 1, 1) - running_var.value)
-        normalised = (values - mean) * (scale * jax.lax.rsqrt(var + NORM_EPSILON)) + bias
-        return jnp.where(real, normalised, 0).astype(x.dtype)
+        if not train:
+            return normalise(x, mask, scale, bias, running_mean.value, running_var.value)
+        normalised, mean, var = normalise_by_batch(x, mask, scale, bias)
+        count = real_count(x, mask)
+        # Fewer than two values say nothing about the variance.
+        rate = jnp.where(count > 1, 1 - BN_MOMENTUM, 0)
+        running_mean.value += rate * (mean - running_mean.value)
+        running_var.value += rate * (var * count / jnp.maximum(count - 1, 1) - running_var.value)
+        return normalised
 
 
 class Dropout(nn.Module):

@@ -4,7 +4,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from tsr_jax.models.layers import NORM_EPSILON, Dense, DepthwiseConv3, zero_padding
+from tsr_jax.models.layers import Dense, DepthwiseConv3, zero_padding
+from tsr_jax.models.normalisation import NORM_EPSILON
 from tsr_jax.models.upsamplers import Sparse, Upsampler, neighbours
 
 DILATIONS = (1, 2, 4, 8)

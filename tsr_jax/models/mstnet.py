@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from tsr_jax.models.layers import (
-    NORM_EPSILON,
     BatchNorm,
     Conv1d,
     Dense,
@@ -17,6 +16,7 @@ from tsr_jax.models.layers import (
     pair_steps,
     zero_padding,
 )
+from tsr_jax.models.normalisation import NORM_EPSILON
 from tsr_jax.models.temporal import Head, TemporalModel
 
 ATTENTION_HEADS = 8

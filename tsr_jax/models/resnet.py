@@ -1,15 +1,22 @@
 """ResNet-18 and -34 as frame extractors, laid out as torchvision's so that its weights load."""
 
+import math
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array
 
+from tsr_jax.models.convolution.windows import pad_axis
 from tsr_jax.models.layers import BatchNorm, Conv2d
 from tsr_jax.models.spatial import max_pool
 
-DEPTHS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
+DEPTHS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3), "resnet18_cut": (2, 2, 2)}
+STEM_FEATURES = 64
+# Without training, this many stages run on frames of about this many pixels at a time, which a core's cache holds.
+EARLY_STAGES = 2
+CACHED_PIXELS = 224**2
 
 
 def rematerialised(kind: type[nn.Module]) -> Any:
@@ -34,20 +41,74 @@ class BasicBlock(nn.Module):
 
 
 class ResNet(nn.Module):
+    """A stem, then a stage of blocks for each of `depths`. Each stage after the first halves the map's side."""
+
     depths: tuple[int, ...]
     remat: bool = False  # keep only each block's input for the backward pass, and compute the rest again
+    frozen_stages: int = 0  # these first stages, and the stem with them, keep their weights and BN statistics
 
     @nn.compact
     def __call__(self, images: Array, mask: Array, train: bool) -> Array:
-        """(frames, H, W, 3) in [-1, 1], with a (frames,) mask of the real ones, to (frames, 512)."""
+        """(frames, H, W, 3) in [-1, 1], with a (frames,) mask of the real ones, to (frames, c).
 
-        def stem(_: nn.Module, images: Array) -> Array:
-            return max_pool(nn.relu(BatchNorm(name="bn1")(Conv2d(64, 7, 2, name="conv1")(images), mask, train)))
-
-        x = (nn.remat(stem) if self.remat else stem)(self, images)
-        kind = rematerialised(BasicBlock) if self.remat else BasicBlock
-        for layer, depth in enumerate(self.depths):
-            for block in range(depth):
-                stride = 2 if layer > 0 and block == 0 else 1
-                x = kind(64 * 2**layer, stride, name=f"layer{layer + 1}_{block}")(x, mask, train)
+        c is 512 after four stages, and 256 after three.
+        """
+        if train and not self.frozen_stages:
+            stem = nn.remat(_stem, static_argnums=(3,)) if self.remat else _stem
+            x = self._stages(stem(self, images, mask, train), mask, train, range(len(self.depths)))
+        else:
+            early = self.frozen_stages if train else EARLY_STAGES
+            x = self._run_early(images, mask, early)
+            if train:
+                x = jax.lax.stop_gradient(x)
+            x = self._stages(x, mask, train, range(early, len(self.depths)))
         return x.mean(axis=(1, 2), dtype=jnp.float32).astype(x.dtype)
+
+    @nn.nowrap
+    def is_frozen(self, layer: str) -> bool:
+        """Whether training leaves alone the block or stem layer of this name."""
+        stage = int(layer.removeprefix("layer")[0]) if layer.startswith("layer") else 1
+        return stage <= self.frozen_stages
+
+    @nn.nowrap
+    def _stages(self, x: Array, mask: Array, train: bool, stages: range) -> Array:
+        kind = rematerialised(BasicBlock) if self.remat and train else BasicBlock
+        for stage in stages:
+            for block in range(self.depths[stage]):
+                stride = 2 if stage > 0 and block == 0 else 1
+                x = kind(STEM_FEATURES * 2**stage, stride, name=f"layer{stage + 1}_{block}")(x, mask, train)
+        return x
+
+    @nn.nowrap
+    def _run_early(self, images: Array, mask: Array, stages: int) -> Array:
+        """The stem and the first stages, with BN's running statistics.
+
+        Their maps are large and their kernels small, so on a CPU a few frames at a time go through all of them.
+        """
+
+        def run(resnet: ResNet, _: None, chunk: tuple[Array, ...]) -> tuple[None, Array]:
+            images, mask = chunk
+            return None, resnet._stages(_stem(resnet, images, mask, False), mask, False, range(stages))
+
+        frames, height, width, _ = images.shape
+        size = max(CACHED_PIXELS // (height * width), 1)
+        if self.is_initializing() or jax.default_backend() != "cpu" or frames <= size:
+            return run(self, None, (images, mask))[1]
+        count = math.ceil(frames / size)
+        size = math.ceil(frames / count)
+        chunks = tuple(
+            pad_axis(x, 0, 0, count * size - frames).reshape(count, size, *x.shape[1:]) for x in (images, mask)
+        )
+        _, maps = nn.scan(run, variable_broadcast=True, check_constancy_invariants=False)(self, None, chunks)
+        return jax.lax.collapse(maps, 0, 2)[:frames]
+
+
+def _stem(_: ResNet, images: Array, mask: Array, train: bool) -> Array:
+    """(frames, H, W, 3) to (frames, H / 4, W / 4, 64)."""
+    x = Conv2d(STEM_FEATURES, 7, 2, name="conv1")(images)
+    return max_pool(nn.relu(BatchNorm(name="bn1")(x, mask, train)))
+
+
+def map_side(frame_side: int, features: int) -> int:
+    """The side of the maps in the stage that has this many features."""
+    return math.ceil(frame_side / 4 * STEM_FEATURES / features)

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import jaxprs_in_params
 
 from tsr_jax.inference.folder import Model
 from tsr_jax.models.backbone import Pack, Variables, backbone_shapes, feature_width, init_upsampler
 from tsr_jax.models.catalog import DENSE, LEARNED, Method, TrainedUpsampler, create_backbone
 from tsr_jax.models.upsamplers import Sparse
+from tsr_jax.models.work import multiply_adds
 
 PARTS = ("extractor", "upsampler", "temporal")
 
@@ -23,24 +23,6 @@ PARTS = ("extractor", "upsampler", "temporal")
 class Cost(NamedTuple):
     parameters: dict[str, int]  # by part
     multiply_adds: dict[str, int]
-
-
-def _multiply_adds(jaxpr: Any) -> int:
-    """Those of matrix products and convolutions, as is usual. Elementwise work is left out."""
-    total = 0
-    for equation in jaxpr.eqns:
-        name, options = equation.primitive.name, equation.params
-        if name == "dot_general":
-            summed = math.prod(equation.invars[0].aval.shape[axis] for axis in options["dimension_numbers"][0][0])
-            total += equation.outvars[0].aval.size * summed
-        elif name == "conv_general_dilated":
-            kernel = equation.invars[1].aval
-            summed = kernel.size // kernel.shape[options["dimension_numbers"].rhs_spec[0]]
-            # ResNet's 7x7 stem runs as a 4x4 kernel over 2x2 patches, whose extra taps are zero.
-            total += equation.outvars[0].aval.size * (7 * 7 * 3 if kernel.shape[:3] == (4, 4, 12) else summed)
-        else:
-            total += options.get("length", 1) * sum(map(_multiply_adds, jaxprs_in_params(options)))
-    return total
 
 
 def _shapes(model: Model, code: Mapping[str, Any], method: Method, block: str) -> tuple[Variables, Variables]:
@@ -59,7 +41,7 @@ def count_cost(model: Model, code: Mapping[str, Any], method: Method, frames: in
         return jax.ShapeDtypeStruct(shape, dtype)
 
     def count(module: Any, *inputs: Any, **options: Any) -> int:
-        return _multiply_adds(jax.make_jaxpr(functools.partial(module.apply, train=False, **options))(*inputs).jaxpr)
+        return multiply_adds(jax.make_jaxpr(functools.partial(module.apply, train=False, **options))(*inputs).jaxpr)
 
     lengths, pack = array(1, dtype=np.int32), Pack(array(kept, size, size, 3, dtype=np.uint8), array(kept, dtype=bool))
     sparse = Sparse(array(1, kept, width), array(1, kept, dtype=np.int32), lengths, lengths)

@@ -33,7 +33,7 @@ def profile(
         video.write_bytes(encode_video((np.roll(scene, 3 * frame, axis=1) for frame in range(frames)), rate))
 
         def read(method: Method) -> list[Any]:
-            return [*read_pieces(Source(video), model, method, frames)]
+            return [*read_pieces(Source(video, reframe=False), model, method, frames)]
 
         for method in progress_bar(methods, "Timing", "method"):
             *pictures, piece = read(method)

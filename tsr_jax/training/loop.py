@@ -4,6 +4,7 @@ import functools
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import numpy as np
 import optax
 from jax.sharding import Mesh
 
-from tsr_jax.data.batches import Batches
+from tsr_jax.data.batches import Batch, Batches
 from tsr_jax.data.parallel import in_order
 from tsr_jax.errors import InputError, Stopped, name_some
 from tsr_jax.hosts import gather
@@ -20,7 +21,7 @@ from tsr_jax.models.backbone import Variables
 from tsr_jax.progress import log, progress_bar
 from tsr_jax.training.board import Scalar, write_scalars
 from tsr_jax.training.checkpoints import Checkpoints
-from tsr_jax.training.memory import advising, check_host_memory
+from tsr_jax.training.memory import advising, host_memory_for
 from tsr_jax.training.mesh import replicate, to_devices, to_host
 from tsr_jax.training.state import TrainState, create_state
 from tsr_jax.training.steps import Metrics, Objective, create_train_step
@@ -41,6 +42,7 @@ class Stage:
     shapes: Variables  # of what `initialise` gives
     frozen: Variables | None
     batches: Batches
+    extract_ahead: Callable[[Batch], Batch] | None
     mesh: Mesh
     clip_ids: Sequence[str]
     epochs: int
@@ -115,23 +117,29 @@ class _Run:
         log.info(f"{self.stage.name}: continuing after {place}")
         return self.checkpoints.state(self.done, like=jax.eval_shape(create, self.stage.shapes))
 
-    def _try_largest_batch(self) -> None:
+    def _place(self, batch: Batch) -> Batch:
+        if self.stage.extract_ahead:
+            batch = self.stage.extract_ahead(batch)
+        return to_devices(batch, self.stage.mesh)
+
+    def _try_largest_batch(self) -> AbstractContextManager[None]:
+        """Fails if it does not fit. Gives the context in which to run steps of that size."""
         batches = self.stage.batches
-        arguments = (self.frozen, to_devices(batches.blank(batches.plan.buckets[-1]), self.stage.mesh), self.seed)
+        arguments = (self.frozen, self._place(batches.blank(batches.plan.buckets[-1])), self.seed)
         if jax.default_backend() == "cpu":
-            check_host_memory(self.train_step.lower(self.state, *arguments).compile())
-        else:
-            self.state, _ = jax.block_until_ready(self.train_step(self.state, *arguments))
+            return host_memory_for(self.train_step.lower(self.state, *arguments).compile())
+        self.state, _ = jax.block_until_ready(self.train_step(self.state, *arguments))
+        return nullcontext()
 
     def finish(self, total: int) -> None:
         stage, poll_every = self.stage, STEPS_BETWEEN_POLLS if jax.process_count() > 1 else 1
-        self._try_largest_batch()
+        memory = self._try_largest_batch()
         steps = range(self.done, total)
         # Many batches are decoded ahead, but only two wait on the devices.
         loaded = in_order(stage.batches.load, steps, stage.workers)
-        batches = in_order(functools.partial(to_devices, mesh=stage.mesh), loaded, workers=1)
+        batches = in_order(self._place, loaded, workers=1)
         bar = progress_bar(batches, stage.name, "step", total=total, initial=self.done, smoothing=0.02)
-        with deferred_signals() as signals, bar:
+        with memory, deferred_signals() as signals, bar:
             for step, batch in zip(steps, bar, strict=True):
                 self.state, metrics = self.train_step(self.state, self.frozen, batch, self.seed)
                 self.in_flight.append((step, metrics))

@@ -1,13 +1,16 @@
 """The train state, split so that each stage optimises one part."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import optax
+from flax.traverse_util import path_aware_map
 from jax import Array
 
-from tsr_jax.models.backbone import Variables
+from tsr_jax.models.backbone import Backbone, Variables
+from tsr_jax.models.resnet import ResNet
 
 
 class TrainState(NamedTuple):
@@ -26,8 +29,38 @@ def create_state(optimiser: optax.GradientTransformation, variables: Variables) 
 
 
 def create_optimiser(
-    learning_rate: float, weight_decay: float, decay_steps: Sequence[int], decay_factor: float
+    learning_rate: float,
+    weight_decay: float,
+    decay_steps: Sequence[int],
+    decay_factor: float,
+    warmup_steps: int = 0,
+    rate_shares: Variables | None = None,
 ) -> optax.GradientTransformation:
-    """Adam with L2 decay added to the gradient, as in the paper; this is not AdamW."""
-    schedule = optax.piecewise_constant_schedule(learning_rate, dict.fromkeys(decay_steps, decay_factor))
-    return optax.chain(optax.add_decayed_weights(weight_decay), optax.adam(schedule))
+    """Adam with L2 decay added to the gradient, as in the paper; this is not AdamW.
+
+    `rate_shares` gives each parameter its share of the rate.
+    """
+    decayed = optax.piecewise_constant_schedule(learning_rate, dict.fromkeys(decay_steps, decay_factor))
+
+    def schedule(step: Any) -> Any:
+        return decayed(step) * jnp.minimum((step + 1) / (warmup_steps + 1), 1)
+
+    parts = [optax.add_decayed_weights(weight_decay), optax.adam(schedule)]
+    # Without shares, the state keeps the layout that checkpoints have always had.
+    if rate_shares is not None:
+        parts.append(optax.stateless(lambda updates, _: jax.tree.map(jnp.multiply, updates, rate_shares)))
+    return optax.chain(*parts)
+
+
+def rate_shares(backbone: Backbone, params: Variables, extractor_share: float) -> Variables | None:
+    """Each parameter's share of the learning rate, or None if all have the whole of it."""
+
+    def share(path: tuple[Any, ...], _: Any) -> float:
+        if path[0] != "extractor":
+            return 1.0
+        if isinstance(backbone.extractor, ResNet) and backbone.extractor.is_frozen(path[1]):
+            return 0.0
+        return extractor_share
+
+    shares = dict(path_aware_map(share, params))
+    return shares if set(jax.tree.leaves(shares)) != {1.0} else None

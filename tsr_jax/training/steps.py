@@ -17,6 +17,7 @@ from tsr_jax.data.batches import Batch
 from tsr_jax.models.backbone import Backbone, Variables
 from tsr_jax.models.layers import zero_padding
 from tsr_jax.models.upsamplers import Nearest, Sparse, Upsampler
+from tsr_jax.runtime import COMPILER_OPTIONS
 from tsr_jax.training.mesh import spread
 from tsr_jax.training.state import TrainState
 
@@ -48,7 +49,10 @@ class Objective:
         backbone: Any = trained if stage_one else self.backbone.bind(jax.lax.stop_gradient(frozen or {}))
         upsampler: Any = self.upsampler.bind({}) if stage_one else trained
 
-        features = spread(backbone.extract(batch.packs, train=stage_one), mesh, by_row=False)
+        if batch.features is None:
+            features = spread(backbone.extract(batch.packs, train=stage_one), mesh, by_row=False)
+        else:
+            features = jnp.asarray(batch.features)
         dense_lengths = jnp.asarray(batch.dense_lengths)
         by_clip = spread(features[batch.slots], mesh, by_row=True)
         sparse = Sparse(by_clip, jnp.asarray(batch.positions), jnp.asarray(batch.lengths), dense_lengths)
@@ -70,8 +74,9 @@ class Objective:
 
 def create_train_step(objective: Objective, optimiser: optax.GradientTransformation, mesh: Mesh | None = None) -> Any:
     """Compiles once for each bucket. The state is donated: the caller must not use the old one again."""
+    replicated = NamedSharding(mesh, PartitionSpec()) if mesh else None
 
-    @functools.partial(jax.jit, donate_argnums=0, out_shardings=mesh and NamedSharding(mesh, PartitionSpec()))
+    @functools.partial(jax.jit, donate_argnums=0, out_shardings=replicated, compiler_options=COMPILER_OPTIONS)
     def train_step(
         state: TrainState, frozen: Variables | None, batch: Batch, seed: Array
     ) -> tuple[TrainState, Metrics]:

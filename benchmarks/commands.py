@@ -1,0 +1,73 @@
+"""The rows for `predict` as a whole command, from launch to exit."""
+
+import functools
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import torch
+
+from benchmarks.invented import pictures
+from benchmarks.machine import ON_CPU
+from benchmarks.models import NAMES
+from benchmarks.pairing import Pair
+from benchmarks.race import OURS, PLAIN, TUNED, Row, compared, race
+from tsr_jax.data.preprocess import Preprocessing
+from tsr_jax.data.synthetic import encode_video
+from tsr_jax.inference.folder import Model, save_model
+from tsr_jax.inference.recognizer import WINDOW_SENTENCES
+
+FPS = 25
+
+
+def _output(*arguments: object, cache: str = "") -> list[str]:
+    environment = os.environ | ({"XDG_CACHE_HOME": cache} if cache else {})
+    command = [sys.executable, "-m", *map(str, arguments)]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=environment).stdout.split()
+
+
+def _write_video(file: Path, frames: int, height: int) -> None:
+    """Four scenes in turn, each of which pans for a second."""
+    scenes = pictures(4, height, height * 16 // 9)
+    steps = itertools.islice(itertools.cycle(itertools.product(scenes, range(FPS))), frames)
+    width = scenes.shape[2]
+    panned = (scene.take(range(-3 * shift, width - 3 * shift), axis=1) for scene, shift in steps)
+    file.write_bytes(encode_video(panned, FPS))
+
+
+def commands(pair: Pair, videos: Sequence[tuple[int, int]], folder: Path) -> Iterator[Row]:
+    """`videos` gives each one's frames and height. Ours runs with its defaults, once its programs are cached."""
+    spec = pair.spec
+    glosses = tuple(map(str, range(1, spec.classes)))
+    preprocessing = Preprocessing(spec.side, 32, "squash", "bilinear", FPS)
+    model = Model(pair.architecture, glosses, preprocessing, pair.variables(pair.base), pair.upsamplers(), pair.method)
+    save_model(model, folder / "model")
+    torch.save({"spec": tuple(spec), "states": [pair.base.state_dict(), pair.tsrnet.state_dict()]}, folder / "peer.pt")
+    outputs = {}
+
+    def check(name: str, output: list[str], is_one_window: bool) -> None:
+        outputs[name] = output
+        # The peer reads a long video whole, so its glosses differ from those of our windows.
+        if ON_CPU and (is_one_window or name != OURS) and output != outputs.get(PLAIN, output):
+            raise AssertionError(f"the commands disagree: {outputs}")
+
+    for frames, height in videos:
+        video = folder / f"{frames}-{height}.mp4"
+        if not video.exists():
+            _write_video(video, frames, height)
+        ours = functools.partial(_output, "tsr_jax.main", "predict", "--model", folder / "model", video)
+        peer = functools.partial(_output, "benchmarks.peer.command", folder / "peer.pt", video)
+        runs = {PLAIN: functools.partial(peer, "plain"), TUNED: functools.partial(peer, "tuned"), OURS: ours}
+        times = race(runs, functools.partial(check, is_one_window=frames <= WINDOW_SENTENCES * model.sentence_frames))
+        work = f"{NAMES[spec.base]}, whole command, {frames} frames of {height}p"
+        yield compared(work, times)
+        if (frames, height) == videos[0]:
+            with tempfile.TemporaryDirectory() as empty:
+                started = time.perf_counter()
+                ours(cache=empty)
+                yield f"{work}, first launch", f"{time.perf_counter() - started:.1f} s"

@@ -1,0 +1,26 @@
+"""Your own videos, on a CPU.
+
+    tsr --config=laptop --config.data.source=manifest.csv
+
+It fine-tunes the middle of an ImageNet ResNet-18 on small frames at a low rate. A small corpus is repeated within each
+epoch, so that it gets enough steps. docs/results.md has the scores and times.
+"""
+
+from ml_collections import ConfigDict
+
+from tsr_jax.defaults import CAMERA_AUGMENTATION, default_config
+
+
+def get_config(base: str = "light") -> ConfigDict:
+    config = default_config(base)
+    config.factor = 2
+    config.data.update(size=64, margin=0, max_fps=15.0)
+    config.augment.update(CAMERA_AUGMENTATION)
+    config.model.update(extractor="resnet18_cut", frozen_stages=1, width=128)
+    config.loss.update(distillation=0.0, per_label=False)
+    config.stage1.update(epochs=30, warmup_epochs=2, decay_epochs=(20, 27), learning_rate=2e-3, extractor_rate=0.2)
+    config.stage1.update(gradient_share=1.0, remat=False, epoch_frames=4000)
+    config.stage2.update(epochs=10, decay_epochs=(7,), learning_rate=1e-3, initial_detail=0.0, epoch_frames=4000)
+    for stage in (config.stage1, config.stage2):
+        stage.update(batch_size=4, save_every=2, shapes=3)
+    return config

@@ -1,0 +1,1 @@
+"""The one convolution over pictures, and the forms that it takes on a CPU."""
