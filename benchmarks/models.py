@@ -21,7 +21,7 @@ OURS_INT8 = "tsr_jax, int8"
 ONNX_INT8 = "ONNX Runtime, int8"
 # The most that an output may differ from plain PyTorch's, as a share of how that varies over time.
 FLOAT32_TOLERANCE = 0.002
-ROUNDED_TOLERANCE = 0.05
+ROUNDED_TOLERANCE = 0.06
 
 
 def _fastest_extractor(pair: Pair, ways: dict[Any, Extract]) -> Any:

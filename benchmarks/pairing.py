@@ -6,6 +6,7 @@ from collections.abc import Callable
 import jax
 import numpy as np
 import torch
+from torch import nn
 
 from benchmarks.peer.extractors import BasicBlock
 from benchmarks.peer.running import LEARNING_RATE, WEIGHT_DECAY, Spec
@@ -26,6 +27,7 @@ from tsr_jax.training.state import create_optimiser, create_state, rate_shares
 from tsr_jax.training.steps import EVERY_FRAME, Objective, create_train_step
 
 PAPER = Augmentation(flip=0.5, stretch=0.2, min_frames=32, max_frames=230, multiple=4)
+SCENE_FRAMES = 9
 SMALL_RULES: Rules = [
     (f"extractor/{ours}", f"conv2d.{theirs}")
     for ours, theirs in zip(
@@ -37,10 +39,12 @@ SMALL_RULES: Rules = [
 
 
 def pictures(count: int, side: int, seed: int = 0) -> np.ndarray:
-    """(count, side, side, 3) frames of coloured blocks, each with a contrast of its own."""
+    """(count, side, side, 3) frames of grainy blocks on a colour, which changes every few frames as signs do."""
     rng = np.random.default_rng(seed)
-    blocks = rng.random((count, 8, 8, 3)) ** rng.uniform(0.3, 3, (count, 1, 1, 3))
-    return (blocks * 255).astype(np.uint8).repeat(side // 8, axis=1).repeat(side // 8, axis=2)
+    colours = rng.integers(30, 226, (count // SCENE_FRAMES + 1, 1, 1, 3)).repeat(SCENE_FRAMES, axis=0)[:count]
+    blocks = (colours + rng.integers(-20, 21, (count, 8, 8, 3))).astype(np.uint8)
+    grain = rng.integers(10, size=(side, side, 3), dtype=np.uint8)
+    return blocks.repeat(side // 8, axis=1).repeat(side // 8, axis=2) + grain
 
 
 def phoenix_lengths() -> np.ndarray:
@@ -59,16 +63,24 @@ class Pair:
         options = {"remat": default_config(spec.base).stage1.remat, "frozen_stages": spec.frozen_stages}
         self.backbone = create_backbone(self.architecture, spec.classes, {}, dtype=compute_dtype("auto"), **options)
 
+    @torch.no_grad()
     def settle(self) -> "Pair":
-        """Gives BN the statistics of some frames. With its initial ones, the outputs hardly depend on the input."""
-        for module in [*self.base.modules(), *self.tsrnet.modules()]:
+        """Makes the seeded networks behave as trained ones do: the output follows the input, not the rounding."""
+        modules = [*self.base.modules(), *self.tsrnet.modules()]
+        for module in modules:
             module.momentum = 1.0
-            if isinstance(module, BasicBlock):
-                # As in a trained ResNet. At full strength, the random blocks would magnify rounding at each step.
-                torch.nn.init.constant_(module.bn2.weight, 0.2)
-        with torch.no_grad():
-            features = self.base.project(self.base.conv2d(torch.from_numpy(pictures(24, self.spec.side))))
-            self.base.read(self.tsrnet([features]))
+            if isinstance(module, nn.Conv2d):
+                # Weights of a few levels lose nothing in 8 bits, or in 7.
+                module.weight.copy_(module.weight.sign() * module.weight.abs().mean())
+            if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
+                # A random layer whose ReLU cuts half of its values magnifies noise more than signal.
+                module.bias.fill_(1.0)
+        for block in filter(lambda module: isinstance(module, BasicBlock), modules):
+            block.bn2.weight.fill_(0.2)
+            block.bn2.bias.zero_()
+        # With BN's initial statistics, the outputs would hardly depend on the input.
+        features = self.base.project(self.base.conv2d(torch.from_numpy(self.calibration())))
+        self.base.read(self.tsrnet([features]))
         for module in [*self.base.eval().modules(), *self.tsrnet.eval().modules()]:
             module.momentum = 0.1
         return self
@@ -89,7 +101,7 @@ class Pair:
         return {self.method: TrainedUpsampler("depthwise", self.variables(self.tsrnet))}
 
     def calibration(self) -> np.ndarray:
-        return pictures(48, self.spec.side)
+        return pictures(200, self.spec.side, seed=1)[:: self.spec.factor]
 
     def network(self, int8: bool) -> Network:
         variables = self.variables(self.base)

@@ -14,13 +14,13 @@ from tsr_jax.defaults import CAMERA_AUGMENTATION, default_config
 def get_config(base: str = "light") -> ConfigDict:
     config = default_config(base)
     config.factor = 2
-    config.data.update(size=64, margin=0, max_fps=15.0)
-    config.augment.update(CAMERA_AUGMENTATION)
-    config.model.update(extractor="resnet18_cut", frozen_stages=1, width=128)
+    config.data.update(size=80, margin=0, max_fps=15.0)
+    config.augment.update(CAMERA_AUGMENTATION, stretch=0.4)
+    config.model.update(extractor="resnet18_cut", frozen_stages=1, width=128, dropout=0.5)
     config.loss.update(distillation=0.0, per_label=False)
-    config.stage1.update(epochs=30, warmup_epochs=2, decay_epochs=(20, 27), learning_rate=2e-3, extractor_rate=0.2)
-    config.stage1.update(gradient_share=1.0, remat=False, epoch_frames=4000)
-    config.stage2.update(epochs=10, decay_epochs=(7,), learning_rate=1e-3, initial_detail=0.0, epoch_frames=4000)
+    config.stage1.update(epochs=40, warmup_epochs=2, decay_epochs=(28, 36), learning_rate=2e-3, weight_decay=3e-3)
+    config.stage1.update(extractor_rate=0.4, join=4, gradient_share=1.0, remat=False)
+    config.stage2.update(epochs=10, decay_epochs=(7,), learning_rate=1e-3, initial_detail=0.0)
     for stage in (config.stage1, config.stage2):
-        stage.update(batch_size=4, save_every=2, shapes=3)
+        stage.update(epoch_frames=7000, batch_size=4, save_every=2, shapes=3)
     return config

@@ -96,3 +96,9 @@ def test_accelerators_keep_their_own_kernels(platform, convolutions):
     text = jax.export.export(program, platforms=[platform])(x, kernel, x).mlir_module()
     assert text.count("stablehlo.convolution") == convolutions
     assert ("dot_general" in text) == (platform == "cpu")
+
+
+def test_an_even_kernel_on_a_small_map_gives_the_stated_shape():
+    rng = np.random.default_rng(0)
+    x, kernel = rng.standard_normal((2, 4, 6, 3), np.float32), rng.standard_normal((4, 4, 3, 5), np.float32)
+    np.testing.assert_allclose(convolve(x, kernel, 2), library(x, kernel, 2)[:, :2, :3], atol=1e-5)

@@ -84,7 +84,7 @@ def imagenet(tmp_path, monkeypatch):
     return resnet
 
 
-def test_the_job_keeps_frozen_stages_and_resumes_exactly(tsr, imagenet):
+def test_the_job_keeps_frozen_stages_and_resumes_exactly(tsr, imagenet, monkeypatch):
     settings = TINY | {"data.source": "corpus", "data.size": 16, "model.pretrained_file": "imagenet.safetensors"}
     job = ["--config=laptop", *flags(settings | {"stage1.epoch_frames": 200, "stage2.epoch_frames": 0})]
     tsr(*job, "--workdir=run", "--config.stage1.epochs=1", "--config.factor=1")
@@ -102,7 +102,9 @@ def test_the_job_keeps_frozen_stages_and_resumes_exactly(tsr, imagenet):
         assert np.array_equal(mean, imagenet[f"layer{stage}.1.bn2.running_mean"]) == is_frozen
     np.testing.assert_array_equal(params["bn1"]["scale"], imagenet["bn1.weight"])
     assert "layer4_0" not in params
-    tsr("quantize", "--model=run", "--out=int8", "corpus/0.mp4")
+    assert "times the speed of float32" in tsr("quantize", "--model=run", "--out=int8", "corpus/0.mp4").out
+    monkeypatch.setattr("tsr_jax.inference.quantize.speedup", lambda *_: 0.8)
+    assert "use the float model" in tsr("quantize", "--model=run", "--out=slower", "corpus/0.mp4").out
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="the advice is for CPUs")

@@ -109,7 +109,10 @@ def test_early_stages_in_chunks_give_the_features_of_each_frame_alone():
     # Three of these fill the cache, so seven make three chunks, with two frames of filler.
     frames = RNG.integers(256, size=(7, 120, 130, 3), dtype=np.uint8)
     alone = np.concatenate([_extract(backbone, variables, frame[None]) for frame in frames])
-    np.testing.assert_allclose(_extract(backbone, variables, frames), alone, atol=1e-4 * alone.max())
+    frozen = freeze(backbone, variables, 120)
+    np.testing.assert_allclose(_extract(backbone, frozen, frames), alone, atol=1e-4 * alone.max())
+    # Calibration sees every layer at this size too.
+    assert len(observe(backbone, variables, frames)) == 15
     assert alone.std(axis=0).max() > 1e-3 * alone.max()
 
 

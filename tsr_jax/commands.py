@@ -154,20 +154,25 @@ def quantize(flags: Namespace) -> None:
     _refuse_used(flags.out)
 
     from tsr_jax.inference.folder import save_model
-    from tsr_jax.inference.quantize import calibration_sources, compare, quantize_model
+    from tsr_jax.inference.quantize import calibration_sources, compare, quantize_model, speedup
     from tsr_jax.inference.recognizer import Recognizer
     from tsr_jax.user_code import load_code
 
     original = tsr_jax.load(flags.model, code=flags.code, precision="float32")
     sources = calibration_sources(_sources(flags), flags.reader)
     model = quantize_model(original, sources)
-    report = compare(original, Recognizer(model, load_code(flags.code), "float32"), sources)
+    quantised = Recognizer(model, load_code(flags.code), "float32")
+    report = compare(original, quantised, sources)
+    gain = speedup(original, quantised)
     save_model(model, flags.out)
     print(
         f"Wrote {flags.out}. On the {len(sources)} clips that it was calibrated on, at factor {model.own.factor}:\n"
         f"Feature cosine: mean {report.mean_cosine:.4f}, lowest {report.lowest_cosine:.4f}; "
         f"relative error {report.relative_error:.1%}\nGlosses changed: {report.changed} of {report.glosses}"
     )
+    print(f"On this machine the int8 extractor runs at {gain:.2f} times the speed of float32.")
+    if gain < 1.1:
+        print("That is no real gain, so use the float model here. int8 pays for a ResNet on a CPU with VNNI.")
 
 
 def _refuse_used(folder: Path) -> None:

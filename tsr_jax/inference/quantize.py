@@ -1,6 +1,8 @@
 """Calibrating an int8 extractor on the user's clips, and measuring what it changes."""
 
+import functools
 import itertools
+import timeit
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -26,6 +28,7 @@ from tsr_jax.scoring.alignment import align
 
 # Ranges settle long before these.
 MAX_CLIPS, MAX_FRAMES, CALIBRATION_FRAMES = 64, 600, 512
+TIMED_FRAMES = 64
 
 
 class Kept(NamedTuple):
@@ -102,3 +105,11 @@ def compare(original: Recognizer, quantised: Recognizer, sources: Sequence[Sourc
     cosines = mixed / np.sqrt(square * rough_square)
     error = np.sqrt(max((square - 2 * mixed + rough_square).sum(), 0) / square.sum())
     return Report(cosines.mean(), cosines.min(), error, changed, glosses)
+
+
+def speedup(original: Recognizer, quantised: Recognizer) -> float:
+    """How many times as fast the int8 extractor is on this machine. Time does not depend on what the frames show."""
+    frames = np.zeros((TIMED_FRAMES, original.frame_size, original.frame_size, 3), np.uint8)
+    runs = [functools.partial(each.network.extract, frames) for each in (original, quantised)]
+    float_seconds, int8_seconds = np.min([[timeit.timeit(run, number=1) for run in runs] for _ in range(4)], axis=0)
+    return float(float_seconds / int8_seconds)

@@ -14,7 +14,7 @@ from tsr_jax.models.spatial import max_pool
 
 DEPTHS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3), "resnet18_cut": (2, 2, 2)}
 STEM_FEATURES = 64
-# Without training, this many stages run on frames of about this many pixels at a time, which a core's cache holds.
+# Once BN is folded, this many stages run on frames of about this many pixels at a time, which a core's cache holds.
 EARLY_STAGES = 2
 CACHED_PIXELS = 224**2
 
@@ -53,15 +53,17 @@ class ResNet(nn.Module):
 
         c is 512 after four stages, and 256 after three.
         """
-        if train and not self.frozen_stages:
-            stem = nn.remat(_stem, static_argnums=(3,)) if self.remat else _stem
-            x = self._stages(stem(self, images, mask, train), mask, train, range(len(self.depths)))
-        else:
-            early = self.frozen_stages if train else EARLY_STAGES
+        if train and self.frozen_stages:
+            early = self.frozen_stages
+            x = jax.lax.stop_gradient(self._run_early(images, mask, early))
+        elif self.has_variable("folded", "bn1"):
+            early = EARLY_STAGES
             x = self._run_early(images, mask, early)
-            if train:
-                x = jax.lax.stop_gradient(x)
-            x = self._stages(x, mask, train, range(early, len(self.depths)))
+        else:
+            early = 0
+            stem = nn.remat(_stem, static_argnums=(3,)) if self.remat and train else _stem
+            x = stem(self, images, mask, train)
+        x = self._stages(x, mask, train, range(early, len(self.depths)))
         return x.mean(axis=(1, 2), dtype=jnp.float32).astype(x.dtype)
 
     @nn.nowrap
@@ -92,7 +94,7 @@ class ResNet(nn.Module):
 
         frames, height, width, _ = images.shape
         size = max(CACHED_PIXELS // (height * width), 1)
-        if self.is_initializing() or jax.default_backend() != "cpu" or frames <= size:
+        if jax.default_backend() != "cpu" or frames <= size:
             return run(self, None, (images, mask))[1]
         count = math.ceil(frames / size)
         size = math.ceil(frames / count)

@@ -24,7 +24,7 @@ def convolve(x: Array, kernel: Array, stride: int, preferred_element_type: Any =
     """(frames, H, W, c) with (k, k, c, n) to (frames, ceil(H / stride), ceil(W / stride), n), padded by k // 2."""
     if x.dtype == jnp.float32 and len(kernel) % 2 == 1:
         return _convolve_float32(x, kernel, stride)
-    if _is_smaller_than_kernel(x, kernel, stride) and len(kernel) % 2 == 1:
+    if _is_smaller_than_kernel(x, kernel, stride):
         form = Patches(x.shape[1], x.shape[2], len(kernel), stride)
         patches = form.gather(x)
         return form.scatter(

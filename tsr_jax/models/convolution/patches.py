@@ -13,7 +13,7 @@ from tsr_jax.models.convolution.windows import add_windows, cut_windows, pad_axi
 
 @dataclass(frozen=True)
 class Patches:
-    """The `Form` for pictures of this size, and a square kernel whose side `size` is odd."""
+    """The `Form` for pictures of this size, and a square kernel of side `size`."""
 
     height: int
     width: int
@@ -62,8 +62,12 @@ class Patches:
         return jax.lax.collapse(gradient, 0, 3)
 
     def _pad(self, x: Array) -> Array:
+        """To just the extent that the patches cover."""
         border = self.size // 2
-        return jnp.pad(x, ((0, 0), (border, border), (border, border), (0, 0)))
+        for axis, outputs in ((1, self.rows), (2, self.columns)):
+            covered = (outputs - 1) * self.stride + self.size
+            x = pad_axis(x, axis, border, covered - border - x.shape[axis])
+        return x
 
 
 class PlanarPatches(Patches):
