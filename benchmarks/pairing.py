@@ -60,14 +60,22 @@ class Pair:
         self.spec, self.architecture = spec, Architecture(*spec[:3])
         self.method = Method("tsrnet", spec.factor)
         self.base, self.tsrnet = spec.create()
-        options = {"remat": default_config(spec.base).stage1.remat, "frozen_stages": spec.frozen_stages}
-        self.backbone = create_backbone(self.architecture, spec.classes, {}, dtype=compute_dtype("auto"), **options)
+        self.backbone = create_backbone(
+            self.architecture,
+            spec.classes,
+            {},
+            dtype=compute_dtype("auto"),
+            remat=default_config(spec.base).stage1.remat,
+            frozen_stages=spec.frozen_stages,
+            frozen_statistics=spec.frozen_statistics,
+        )
 
     @torch.no_grad()
     def settle(self) -> "Pair":
         """Makes the seeded networks behave as trained ones do: the output follows the input, not the rounding."""
         modules = [*self.base.modules(), *self.tsrnet.modules()]
         for module in modules:
+            module.training = True
             module.momentum = 1.0
             if isinstance(module, nn.Conv2d):
                 # Weights of a few levels lose nothing in 8 bits, or in 7.

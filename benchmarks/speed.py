@@ -59,7 +59,8 @@ def list_tasks(small: bool, folder: Path) -> dict[str, Callable[[], Iterator[Row
     def laptop() -> Iterator[Row]:
         config = load_request("laptop", {}).config
         model = config.model
-        own = Pair(Spec(model.base, model.extractor, model.width, 104, config.data.size, 2, model.frozen_stages))
+        spec = Spec(model.base, model.extractor, model.width, 104, config.data.size)
+        own = Pair(spec._replace(frozen_stages=model.frozen_stages, frozen_statistics=model.frozen_statistics))
         batches = own.batches(1, np.arange(30, 75), config.stage1.batch_size, Augmentation(0, 0.2, 1, 0, 1))
         return models.training(own.settle(), 1, batches)
 

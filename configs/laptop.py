@@ -14,12 +14,14 @@ from tsr_jax.defaults import CAMERA_AUGMENTATION, default_config
 def get_config(base: str = "light") -> ConfigDict:
     config = default_config(base)
     config.factor = 2
-    config.data.update(size=80, margin=0, max_fps=15.0)
+    config.data.update(size=64, margin=0, max_fps=15.0)
     config.augment.update(CAMERA_AUGMENTATION, stretch=0.4)
-    config.model.update(extractor="resnet18_cut", frozen_stages=1, width=128, dropout=0.5)
+    config.model.update(extractor="resnet18_cut", width=128, dropout=0.5)
+    # A batch of four clips gives BN poor statistics, so ImageNet's are kept.
+    config.model.update(frozen_stages=1, frozen_statistics=True)
     config.loss.update(distillation=0.0, per_label=False)
     config.stage1.update(epochs=40, warmup_epochs=2, decay_epochs=(28, 36), learning_rate=2e-3, weight_decay=3e-3)
-    config.stage1.update(extractor_rate=0.4, join=4, gradient_share=1.0, remat=False)
+    config.stage1.update(extractor_rate=0.1, join=4, gradient_share=1.0, remat=False)
     config.stage2.update(epochs=10, decay_epochs=(7,), learning_rate=1e-3, initial_detail=0.0)
     for stage in (config.stage1, config.stage2):
         stage.update(epoch_frames=7000, batch_size=4, save_every=2, shapes=3)

@@ -11,11 +11,15 @@ from safetensors.numpy import save_file
 
 from tests.corpora import TINY, flags, write_corpus
 from tests.parity import weights
+from tests.test_steps import KEY, make_batch
 from tsr_jax.data.distortion import Distortion
 from tsr_jax.data.plan import Augmentation, BatchPlan
 from tsr_jax.defaults import CAMERA_AUGMENTATION
 from tsr_jax.inference.folder import load_model
+from tsr_jax.models.backbone import init_backbone
+from tsr_jax.models.catalog import Architecture, create_backbone
 from tsr_jax.training.state import create_optimiser
+from tsr_jax.training.steps import Objective
 
 UNCHANGED = Distortion(scale=1, degrees=0, shift=(0, 0), gain=1, offset=0, repeats_edge=False)
 PLAIN = Augmentation(0.5, 0.2, 1, 0, 1)
@@ -99,7 +103,7 @@ def test_the_job_keeps_frozen_stages_and_resumes_exactly(tsr, imagenet, monkeypa
         kernel = params[f"layer{stage}_1"]["conv2"]["kernel"].transpose(3, 2, 0, 1)
         assert np.array_equal(kernel, imagenet[f"layer{stage}.1.conv2.weight"]) == is_frozen
         mean = statistics[f"layer{stage}_1"]["bn2"]["mean"]
-        assert np.array_equal(mean, imagenet[f"layer{stage}.1.bn2.running_mean"]) == is_frozen
+        np.testing.assert_array_equal(mean, imagenet[f"layer{stage}.1.bn2.running_mean"])
     np.testing.assert_array_equal(params["bn1"]["scale"], imagenet["bn1.weight"])
     assert "layer4_0" not in params
     assert "times the speed of float32" in tsr("quantize", "--model=run", "--out=int8", "corpus/0.mp4").out
@@ -118,3 +122,13 @@ def test_custom_on_a_cpu_gives_its_time_and_names_laptop_before_preparing(tsr, i
     # 80 epochs of 8 clips of 24 frames, at three passes of 1.82 G multiply-adds.
     assert "roughly 23 hours" in log and "--config=laptop" in log
     assert "roughly" not in tsr("--config=laptop", "--config.data.source=corpus", status=130).err
+
+
+@pytest.mark.parametrize("frozen_statistics", [False, True])
+def test_which_statistics_training_moves(frozen_statistics):
+    options = {"frozen_stages": 1, "frozen_statistics": frozen_statistics}
+    backbone = create_backbone(Architecture("light", "resnet18_cut", 16), 5, {}, **options)
+    variables = init_backbone(backbone, 8, KEY)
+    _, (_, after) = jax.jit(Objective(backbone))(variables, None, make_batch(), KEY)
+    moved = {name for name, part in after["extractor"].items() if name != "bn1" and part["bn1"]["mean"].any()}
+    assert moved == (set() if frozen_statistics else {"layer2_0", "layer2_1", "layer3_0", "layer3_1"})

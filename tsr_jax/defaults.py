@@ -63,6 +63,7 @@ def default_config(base: str = "vac") -> ConfigDict:
                 "pretrained": True,
                 "pretrained_file": "",
                 "frozen_stages": 0,
+                "frozen_statistics": False,
                 "code": "",
             },
             "loss": {

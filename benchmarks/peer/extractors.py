@@ -23,7 +23,8 @@ class Extractor(nn.Module):
         tuned = copy.deepcopy(self)
         for module in list((tuned.eval() if fold else tuned).modules()):
             for (name, conv), (bn_name, bn) in itertools.pairwise(list(module.named_children())):
-                if isinstance(conv, nn.Conv2d) and isinstance(bn, nn.BatchNorm2d) and not bn.training:
+                is_pair = isinstance(conv, nn.Conv2d) and isinstance(bn, nn.BatchNorm2d)
+                if is_pair and (fold or not conv.weight.requires_grad):
                     setattr(module, name, fuse_conv_bn_eval(conv.eval(), bn))
                     setattr(module, bn_name, nn.Identity())
         tuned.layout = torch.channels_last
@@ -44,9 +45,10 @@ class BasicBlock(nn.Module):
 
 
 class ResNet(Extractor):
-    def __init__(self, depths: tuple[int, ...], frozen_stages: int = 0):
+    def __init__(self, depths: tuple[int, ...], frozen_stages: int = 0, frozen_statistics: bool = False):
         super().__init__()
         self.frozen_stages = frozen_stages
+        self.frozen_statistics = frozen_statistics
         self.conv1, self.bn1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64)
         self.stages = []
         self.features = 64
@@ -56,13 +58,15 @@ class ResNet(Extractor):
             self.stages.append(f"layer{stage + 1}")
             self.add_module(self.stages[-1], nn.Sequential(*blocks))
             self.features = outputs
+        for part in self._frozen_parts():
+            part.requires_grad_(False)
 
     def _frozen_parts(self) -> list[nn.Module]:
-        names = ["bn1", *self.stages[: self.frozen_stages]] if self.frozen_stages else []
+        names = ["conv1", "bn1", *self.stages[: self.frozen_stages]] if self.frozen_stages else []
         return [getattr(self, name) for name in names]
 
     def train(self, mode: bool = True) -> "ResNet":
-        super().train(mode)
+        super().train(mode and not self.frozen_statistics)
         for part in self._frozen_parts():
             part.eval()
         return self

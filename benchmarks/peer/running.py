@@ -33,10 +33,11 @@ class Spec(NamedTuple):
     side: int
     factor: int = 3
     frozen_stages: int = 0
+    frozen_statistics: bool = False
 
     def create(self) -> tuple[VAC | MSTNet, TSRNet]:
         cnn = (
-            ResNet(DEPTHS[self.extractor], self.frozen_stages)
+            ResNet(DEPTHS[self.extractor], self.frozen_stages, self.frozen_statistics)
             if self.extractor in DEPTHS
             else Small(self.side, self.width)
         )

@@ -17,6 +17,7 @@ BEFORE_ADDED = {
     **dict.fromkeys(("stage1.epoch_frames", "stage2.epoch_frames", "stage1.warmup_epochs", "stage2.warmup_epochs"), 0),
     "data.reframe": False,
     "model.frozen_stages": 0,
+    "model.frozen_statistics": False,
     "stage1.extractor_rate": 1.0,
 }
 # These say where files are, or how to use the machine, so they follow the command and not the run.

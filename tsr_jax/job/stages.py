@@ -83,10 +83,16 @@ class Stages:
         return word_errors(recognise(recognizer, self.corpus, self.store, "dev", [method])[method].alignments)["wer"]
 
     def _backbone(self, model: Model) -> Backbone:
-        dtype = compute_dtype(self.config.precision)
-        dropout, remat = self.config.model.dropout, self.config.stage1.remat
-        frozen_stages = self.config.model.frozen_stages
-        return create_backbone(model.architecture, model.classes, self.code, dropout, dtype, remat, frozen_stages)
+        return create_backbone(
+            model.architecture,
+            model.classes,
+            self.code,
+            dropout=self.config.model.dropout,
+            dtype=compute_dtype(self.config.precision),
+            remat=self.config.stage1.remat,
+            frozen_stages=self.config.model.frozen_stages,
+            frozen_statistics=self.config.model.frozen_statistics,
+        )
 
     def _memory_advice(self, stage_one: bool) -> str:
         remedies = ["--config.stage1.remat=true, which changes no result"] * (

@@ -101,6 +101,7 @@ def create_backbone(
     dtype: Any = jnp.float32,
     remat: bool = False,
     frozen_stages: int = 0,
+    frozen_statistics: bool = False,
 ) -> Backbone:
     """`code` holds the names that the user's own file defines; `classes` counts the blank."""
     base, name, width = architecture.base, architecture.extractor, architecture.width
@@ -110,7 +111,7 @@ def create_backbone(
         raise InputError(f"model.width is {width}, but {base} needs a multiple of {multiple}")
     extractor: nn.Module
     if name in DEPTHS:
-        extractor = ResNet(DEPTHS[name], remat, min(frozen_stages, len(DEPTHS[name])))
+        extractor = ResNet(DEPTHS[name], remat, min(frozen_stages, len(DEPTHS[name])), frozen_statistics)
     else:
         kind = SmallExtractor if name == "small" else _from_code(code, name, nn.Module, EXTRACTORS)
         extractor = (rematerialised(kind) if remat else kind)(*[min(width, 512)] * (name == "small"))

@@ -46,6 +46,7 @@ class ResNet(nn.Module):
     depths: tuple[int, ...]
     remat: bool = False  # keep only each block's input for the backward pass, and compute the rest again
     frozen_stages: int = 0  # these first stages, and the stem with them, keep their weights and BN statistics
+    frozen_statistics: bool = False  # every BN uses its running statistics in training too
 
     @nn.compact
     def __call__(self, images: Array, mask: Array, train: bool) -> Array:
@@ -62,7 +63,7 @@ class ResNet(nn.Module):
         else:
             early = 0
             stem = nn.remat(_stem, static_argnums=(3,)) if self.remat and train else _stem
-            x = stem(self, images, mask, train)
+            x = stem(self, images, mask, train and not self.frozen_statistics)
         x = self._stages(x, mask, train, range(early, len(self.depths)))
         return x.mean(axis=(1, 2), dtype=jnp.float32).astype(x.dtype)
 
@@ -75,10 +76,11 @@ class ResNet(nn.Module):
     @nn.nowrap
     def _stages(self, x: Array, mask: Array, train: bool, stages: range) -> Array:
         kind = rematerialised(BasicBlock) if self.remat and train else BasicBlock
+        by_batch = train and not self.frozen_statistics
         for stage in stages:
             for block in range(self.depths[stage]):
                 stride = 2 if stage > 0 and block == 0 else 1
-                x = kind(STEM_FEATURES * 2**stage, stride, name=f"layer{stage + 1}_{block}")(x, mask, train)
+                x = kind(STEM_FEATURES * 2**stage, stride, name=f"layer{stage + 1}_{block}")(x, mask, by_batch)
         return x
 
     @nn.nowrap
