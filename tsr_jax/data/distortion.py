@@ -20,7 +20,8 @@ class Distortion(NamedTuple):
         """The distorted (size, size, 3) uint8 crop of a stored square, whose top and left are `corner`."""
         top, left = corner
         middle = (size - 1) / 2
-        matrix = cv2.getRotationMatrix2D((left + middle, top + middle), self.degrees, self.scale)
+        centre = (left + middle, top + middle)
+        matrix = np.asarray(cv2.getRotationMatrix2D(centre, self.degrees, self.scale), np.float64)
         matrix[:, 2] += np.multiply(self.shift, size) - (left, top)
         border = cv2.BORDER_REPLICATE if self.repeats_edge else cv2.BORDER_CONSTANT
         moved = cv2.warpAffine(square, matrix, (size, size), flags=cv2.INTER_LINEAR, borderMode=border)
