@@ -124,7 +124,7 @@ def test_batches_hold_the_planned_frames_and_decode_no_others(prepare, monkeypat
         read = [clip.frames if with_dense else clip.frames[clip.kept] for clip in clips]
         assert len(decoded) == sum(len(set(frames)) for frames in read)
         assert mask.sum() == sum(map(len, read)) and batch.packs[0].mask.sum() == np.ceil(share * mask.sum())
-        for row, (clip, stretched, kept, (top, left), flip) in enumerate(clips):
+        for row, (clip, stretched, kept, (top, left), flip, _) in enumerate(clips):
             expected = np.array([picture(clip, t) for t in stretched])[:, top : top + 12, left : left + 12]
             expected = expected[:, :, ::-1] if flip else expected
             np.testing.assert_allclose(frames[batch.slots[row, : batch.lengths[row]]], expected[kept], atol=4)

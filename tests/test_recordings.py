@@ -13,7 +13,7 @@ import pytest
 
 import tsr_jax
 from tests.corpora import SENTENCES, TINY, clip_frames, flags, write_clip, write_corpus
-from tsr_jax.data import video
+from tsr_jax.data import pictures
 from tsr_jax.data.synthetic import encode_video
 from tsr_jax.main import main
 
@@ -81,14 +81,14 @@ def test_stretches_are_cut_from_one_pass_over_their_video(tsr, monkeypatch):
     write_stretches()
     with Path("parts.csv").open("a") as manifest:
         manifest.write("\ncorpus/0.mp4;RED ODD ODD;0.2;0.32;test")
-    read, passes = video._video_frames, []
+    read, passes = pictures._video_frames, []
 
-    def counted(source, preprocessing):
-        for frame in read(source, preprocessing):
+    def counted(source):
+        for frame in read(source):
             passes.append(source.path.name)
             yield frame
 
-    monkeypatch.setattr(video, "_video_frames", counted)
+    monkeypatch.setattr(pictures, "_video_frames", counted)
     summary = tsr("prepare", "--config=demo", "--config.data.source=parts.csv", "--config.data.dev_share=0").out
     assert 144 <= passes.count("all.mp4") <= 144 + 6
     assert "train        6    0.00       12" in summary and "Vocabulary of train: 3" in summary

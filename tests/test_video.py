@@ -47,7 +47,7 @@ def indices(path, **source):
 def test_frames_are_picked_by_time(tmp_path, suffix, fps, expected):
     path = write_video(tmp_path / f"a.{suffix}", ramp(24), fps, codec="libvpx-vp9" if suffix == "webm" else "libx264")
     assert indices(path) == list(expected)
-    assert probe(Source(path)) == pytest.approx((fps, 24 / fps, 32, 32), abs=0.1)
+    assert probe(Source(path))[:4] == pytest.approx((fps, 24 / fps, 32, 32), abs=0.1)
 
 
 @pytest.mark.parametrize(("codec", "pixels"), [("ffv1", "gray"), ("libx264", "yuv420p10le"), ("ffv1", "yuva420p")])
