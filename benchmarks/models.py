@@ -153,8 +153,10 @@ def training(pair: Pair, stage: int, batches: Batches, name: str = "") -> Iterat
         runs[BFLOAT16] = lazily(lambda: tuned(bfloat16=True))
     check = _against_plain(_compare_losses)
     times = race({PLAIN: lazily(lambda: peer(None))}, check)
-    # Our training loop has the allocator keep its memory, and the tuned peers gain from that too.
-    with keeping_freed_memory():
-        times |= race(runs, check)
+    for contender in list(runs):
+        # Our training loop has the allocator keep its memory, and the tuned peers gain from that too. Each gets a heap
+        # to itself, as in training: by turns, each would cut up the blocks that the other is about to need.
+        with keeping_freed_memory():
+            times |= race({contender: runs.pop(contender)}, check)
     work = f"{name or NAMES[pair.spec.base]}, stage-{('one', 'two')[stage - 1]} step, {sum(map(len, clips))} frames"
     yield compared(work, times)
