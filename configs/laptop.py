@@ -22,7 +22,9 @@ def get_config(base: str = "light") -> ConfigDict:
     config.loss.update(distillation=0.0, per_label=False)
     config.stage1.update(epochs=40, warmup_epochs=2, decay_epochs=(28, 36), learning_rate=2e-3, weight_decay=3e-3)
     config.stage1.update(extractor_rate=0.1, join=4, gradient_share=1.0, remat=False)
-    config.stage2.update(epochs=10, decay_epochs=(7,), learning_rate=1e-3, initial_detail=0.0)
+    # Scored often, a small dev split picks a lucky early epoch, which does worse on other signers than the last.
+    config.stage1.save_every = 20
+    config.stage2.update(epochs=10, decay_epochs=(7,), learning_rate=1e-3, initial_detail=0.0, save_every=2)
     for stage in (config.stage1, config.stage2):
-        stage.update(epoch_frames=7000, batch_size=4, save_every=2, shapes=3)
+        stage.update(epoch_frames=7000, batch_size=4, shapes=3)
     return config
