@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -46,7 +47,7 @@ def commands(pair: Pair, videos: Sequence[tuple[int, int]], folder: Path) -> Ite
     glosses = tuple(map(str, range(1, spec.classes)))
     preprocessing = Preprocessing(spec.side, 32, "squash", "bilinear", FPS)
     model = Model(pair.architecture, glosses, preprocessing, pair.variables(pair.base), pair.upsamplers(), pair.method)
-    save_model(model, folder / "model")
+    save_model(replace(model, join=2), folder / "model")
     torch.save({"spec": tuple(spec), "states": [pair.base.state_dict(), pair.tsrnet.state_dict()]}, folder / "peer.pt")
     outputs = {}
 

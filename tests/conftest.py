@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import jax
@@ -6,6 +7,8 @@ import pytest
 from tsr_jax.main import main
 from tsr_jax.runtime import enable_compilation_cache
 
+# The tests' programs are tiny and run briefly, so most of their time would go into optimising machine code.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1")
 enable_compilation_cache()
 
 

@@ -1,5 +1,6 @@
 """Small invented corpora."""
 
+import av
 import cv2
 import numpy as np
 
@@ -33,6 +34,17 @@ def write_clip(path, sentence, seed=0):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(encode_video(clip_frames(sentence, seed), 25))
     return path
+
+
+def repackage(video, copy):
+    """The same encoded frames in another kind of file."""
+    with av.open(str(video)) as source, av.open(str(copy), "w") as target:
+        stream = target.add_stream_from_template(source.streams.video[0])
+        for packet in source.demux(video=0):
+            if packet.size:
+                packet.stream = stream
+                target.mux(packet)
+    return copy
 
 
 def write_frames(folder, frames, name="{}.png", first=0):

@@ -211,3 +211,22 @@ def test_a_phoenix_epoch_has_little_filler_in_few_shapes(shared, factor):
     buckets = [plan.bucket(clips) for clips in batches]
     real = sum(len(clip.kept) for clips in batches for clip in clips)
     assert len(set(buckets)) <= 12 and real >= 0.9 * sum(bucket.total for bucket in buckets)
+
+
+def test_lengths_are_bounded_without_stretching_too():
+    assert Augmentation(0, 0, 1, 10, 1).lengths(np.array(LENGTHS), 0.0).tolist() == [9, 10, 10, 10, 6]
+
+
+def test_a_clip_too_short_for_its_label_is_dropped_before_joining():
+    plan = BatchPlan(np.array([8, 8, 6, 6]), seed=(0,), batch_size=4, augmentation=STILL, margin=0, shapes=1, join=2)
+    labels = [[1, 2], [3] * 9, [4, 5, 6], [6, 7, 8]]
+    blank = np.zeros((1, 1, 3), np.uint8)
+    batches = Batches(lambda _, frames: [blank] * len(frames), 1, labels, plan, steps=lambda frames: frames // 2)
+    for step in range(12):
+        batch = batches.load(step)
+        rows = plan.rows([clip.clip for clip in plan.clips(step)])
+        for (first, second), found, count, frames in zip(rows, *batch[5:7], batch.lengths, strict=True):
+            # The third and fourth clips each fit, but 6 6 between them needs one more step.
+            kept = [2] if (first, second) == (2, 3) else [clip for clip in (first, second) if clip != 1]
+            assert found[:count].tolist() == [label for clip in kept for label in labels[clip]]
+            assert frames == plan.lengths[kept].sum()

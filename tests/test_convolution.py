@@ -1,14 +1,23 @@
 """Every form of the convolution, in all three passes, against XLA's own."""
 
+import json
+import math
+from pathlib import Path
+
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from tsr_jax.inference.folder import read_description, upgrade_description
+from tsr_jax.models.backbone import Pack
+from tsr_jax.models.catalog import create_backbone
 from tsr_jax.models.convolution import passes
 from tsr_jax.models.convolution.choice import convolve, convolve_frozen, freeze_kernel
 from tsr_jax.models.convolution.patches import Patches, PlanarPatches
 from tsr_jax.models.convolution.winograd import POINTS, Winograd, transforms
+from tsr_jax.models.layers import Conv1d, Conv2d
 
 pytestmark = pytest.mark.usefixtures("exact")
 
@@ -98,7 +107,27 @@ def test_accelerators_keep_their_own_kernels(platform, convolutions):
     assert ("dot_general" in text) == (platform == "cpu")
 
 
-def test_an_even_kernel_on_a_small_map_gives_the_stated_shape():
-    rng = np.random.default_rng(0)
-    x, kernel = rng.standard_normal((2, 4, 6, 3), np.float32), rng.standard_normal((4, 4, 3, 5), np.float32)
-    np.testing.assert_allclose(convolve(x, kernel, 2), library(x, kernel, 2)[:, :2, :3], atol=1e-5)
+@pytest.mark.parametrize(("size", "stride"), [(2, 1), (4, 1), (2, 2), (4, 2)])
+def test_even_sizes_give_the_stated_shapes(size, stride):
+    x = np.random.default_rng(0).standard_normal((2, 6, 9, 3), np.float32)
+    layer = Conv2d(5, size, stride)
+    y, variables = layer.init_with_output(jax.random.key(0), x)
+    symmetric = library(x, variables["params"]["kernel"], stride)
+    np.testing.assert_allclose(y, symmetric[:, : 6 // stride, : math.ceil(9 / stride)], atol=1e-5, strict=True)
+    assert Conv1d(5, size).init_with_output(jax.random.key(0), x[:, 0])[0].shape == (2, 9, 5)
+
+
+def test_a_model_of_format_1_keeps_its_longer_even_convolutions():
+    class Even(nn.Module):
+        @nn.compact
+        def __call__(self, images, mask, train):
+            return Conv2d(2, 4, 2, name="conv")(images).reshape(len(images), -1)
+
+    description = json.loads(Path(__file__).with_name("stored").joinpath("v1/run/model/model.json").read_text())
+    description["architecture"]["extractor"] = "Even"
+    backbone = create_backbone(read_description(upgrade_description(description, {})).architecture, 4, {"Even": Even})
+    frames = np.random.default_rng(0).integers(256, size=(2, 8, 8, 3), dtype=np.uint8)
+    pack = Pack(frames, np.ones(2, bool))
+    features, variables = backbone.init_with_output(jax.random.key(0), [pack], False, method="extract")
+    expected = library((frames / 127.5 - 1).astype(np.float32), variables["params"]["extractor"]["conv"]["kernel"], 2)
+    np.testing.assert_allclose(features, expected.reshape(2, 5 * 5 * 2), atol=1e-5)

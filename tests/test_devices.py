@@ -148,8 +148,9 @@ def test_everything_lowers_for_tpu_and_cuda(base):
         assert exported.platforms == ("tpu", "cuda") and "bf16" in exported.mlir_module()
 
 
-def test_the_cpu_convolutions_give_the_same_gradients_on_a_mesh():
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
-    command = [sys.executable, "-m", "tests.mesh_gradients"]
+def test_every_base_model_has_the_same_gradients_on_eight_devices():
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"}
+    cases = [f"{base}:{'resnet18_cut' if base == 'light' else 'small'}" for base in BASES]
+    command = [sys.executable, "-m", "tests.mesh_gradients", *cases]
     result = subprocess.run(command, cwd=Path(__file__).parents[1], env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

@@ -95,6 +95,16 @@ def test_dependent_tiers_take_times_and_signer_from_their_parents(tmp_path, tier
     assert corpus.clips[0].signer == "Ana"
 
 
+@pytest.mark.parametrize(("patterns", "used"), [(["*"], None), (["Tim*", "Timed*"], "Timed")])
+def test_a_pattern_skips_tiers_that_depend_on_another_match(tmp_path, logged, patterns, used):
+    folder = story(tmp_path)
+    file = elan_file.ElanFile(folder / "story.eaf")
+    expected = [used] if used else sorted(tier for tier in file.tiers if not file.ancestors(tier))
+    assert len(expected) < len(file.tiers)
+    assert summary(read_elan(folder, patterns, "", 9)) == summary(read_elan(folder, expected, "", 9))
+    assert f"Glosses come from the tiers {', '.join(expected)}." in logged.text
+
+
 def test_a_dependent_tier_can_be_the_sentence_tier(tmp_path):
     assert summary(read_elan(story(tmp_path), ["Timed"], "Ordered", 0)) == [
         ((gloss,), "my story.mov", start, start + 1) for start, gloss in enumerate(["BOOK", "ONE", "READ"], start=1)

@@ -11,8 +11,11 @@ import numpy as np
 import pytest
 
 import tsr_jax
-from tests.corpora import TINY, clip_frames, flags, write_clip, write_corpus, write_frames
+from tests.corpora import TINY, clip_frames, flags, repackage, write_clip, write_corpus, write_frames
+from tsr_jax.data.clips import Source
+from tsr_jax.data.manifest import OUR_LAYOUT
 from tsr_jax.inference.folder import load_model
+from tsr_jax.inference.quantize import calibration_sources
 from tsr_jax.job.start import load_start
 from tsr_jax.main import main
 from tsr_jax.training import loop
@@ -104,8 +107,8 @@ def test_damaged_and_newer_models_are_refused():
     weights.write_bytes(weights.read_bytes()[:-8])
     with pytest.raises(tsr_jax.InputError, match="is damaged"):
         tsr_jax.load("run")
-    edit("run/model/model.json", '"format": 1', '"format": 2')
-    with pytest.raises(tsr_jax.InputError, match="format 2 is newer"):
+    edit("run/model/model.json", '"format": 2', '"format": 3')
+    with pytest.raises(tsr_jax.InputError, match="format 3 is newer"):
         tsr_jax.load("run")
 
 
@@ -165,7 +168,7 @@ def advised(output):
 def test_the_advised_command_fine_tunes_from_the_last_checkpoint(tsr):
     shutil.rmtree("run/model")
     edit("corpus/manifest.csv", "BLUE", "VIOLET")
-    tsr(*advised(tsr(*job(stage1__learning_rate=0, stage1__epochs=1, factor=1), status=1)))
+    tsr(*advised(tsr(*job(stage1__learning_rate=0, stage1__epochs=1, factor=1, model__keep_glosses=False), status=1)))
     old, new = load_start(Path("run/stage1"), {}), load_model(Path("run-2"))
     assert (old.vocabulary, new.vocabulary) == (("BLUE", "GREEN", "RED"), ("GREEN", "RED", "VIOLET"))
     jax.tree.map(
@@ -194,6 +197,112 @@ def test_clips_that_a_model_trained_on_never_count_as_held_out(tsr):
     assert "now held out" in refusal and "--config.init" not in refusal
     assert "would be too good: 2.mp4" in tsr(*job("other", init="run/stage1"), status=1).err
     assert "would be too good: 2.mp4" in tsr("evaluate", *job("other"), "--model=run", status=1).err
+
+
+@pytest.mark.parametrize(("column", "cell"), [("start", "0.04"), ("crop", "0 0 16 16"), ("end", "")])
+def test_a_trimmed_cropped_or_repackaged_training_clip_is_still_known(tsr, column, cell):
+    repackage(Path("corpus/2.mp4"), Path("copy.mkv"))
+    Path("seen.csv").write_text(f"video,glosses,split,{column}\ncopy.mkv,BLUE RED,test,{cell}\n")
+    refusal = tsr("evaluate", *job("other", data__source="seen.csv"), "--model=run", status=1).err
+    assert "would be too good: copy.mkv" in refusal
+
+
+def test_training_clips_that_went_through_elan_are_still_known(tsr):
+    Path("seen.csv").write_text("video,glosses\n" + "".join(f"corpus/{n}.mp4,RED\n" for n in range(8)))
+    tsr("align", "--model=run", "--format=eaf", "--out=elan/", "seen.csv")
+    refusal = tsr("evaluate", *job("other", data__source="elan"), "--model=run", status=1).err
+    assert "was trained on 8 of these 8 clips" in refusal
+
+
+def write_unsplit(count):
+    """The corpus without its split column, and with more clips."""
+    for number in range(12, count):
+        write_clip(Path(f"corpus/{number}.mp4"), "RED BLUE", number)
+    Path("corpus/unsplit.csv").write_text("video,glosses\n" + "".join(f"{n}.mp4,RED BLUE\n" for n in range(count)))
+    return "corpus/unsplit.csv"
+
+
+def test_fine_tuning_keeps_the_models_glosses_splits_and_frames(tsr, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("tsr_jax.job.prepare.prepare_store", stop)
+    tune = ["--config=custom", "--config.init=run", f"--config.data.source={write_unsplit(20)}"]
+    log = tsr(*tune, status=130).err
+    assert "Keeping 3 of the model's 3 glosses, and adding 0. This corpus never shows 1 of them" in log
+    record = read("runs/custom/run.json")
+    assert record["model"]["vocabulary"] == ["BLUE", "GREEN", "RED"]
+    assert (record["model"]["preprocessing"]["size"], record["model"]["preprocessing"]["margin"]) == (8, 2)
+    assert [record["corpus"][f"{n}.mp4"]["split"] for n in range(12)] == ["train"] * 8 + ["dev"] * 2 + ["test"] * 2
+    assert "does not fit at" in tsr(*tune, "--config.data.size=32", status=1).err
+
+
+def test_quantize_calibrates_on_training_clips_alone_and_crops_them():
+    listed = [Source(Path(write_unsplit(12)), crop=(0, 0, 8, 8))]
+    sources = calibration_sources(load_model(Path("run")), listed, None, OUR_LAYOUT)
+    assert [(source.path.name, source.crop) for source in sources] == [(f"{n}.mp4", (0, 0, 8, 8)) for n in range(8)]
+
+
+def test_a_run_keeps_its_splits_if_the_rule_changes(tsr):
+    edit("corpus/manifest.csv", "video,glosses,split", "video,glosses,note")
+    assert ", epoch" not in tsr(*job()).err
+
+
+def test_the_scores_say_whether_test_signers_are_in_train(tsr):
+    assert "does not say whether the test signers are in train" in tsr(*job()).out
+    header, *rows = Path("corpus/manifest.csv").read_text().splitlines()
+    Path("corpus/manifest.csv").write_text("\n".join([f"{header},signer", *(f"{row},anna" for row in rows)]))
+    assert "Signers of test who are also in train: 1 of 1." in tsr(*job()).out
+
+
+def test_a_model_whose_checkpoints_are_gone_is_never_replaced(tsr):
+    before = read("run/model/model.json")
+    for stage in ("stage1", "stage2-x2"):
+        shutil.rmtree(f"run/{stage}")
+    assert ", epoch" not in tsr(*job()).err
+    for change in ({"stage1__epochs": 1}, {"stage1__epochs": 80}, {"stage2__epochs": 3}, {"stage2__loss": "l2"}):
+        assert "--config.init=run" in advised(tsr(*job(**change), status=1))
+    assert read("run/model/model.json") == before
+
+    assert "Stage one, epoch" not in tsr(*job(factor=3)).err
+    after = read("run/model/model.json")
+    assert (after["weights"], after["upsamplers"][:1], after["factor"]) == (before["weights"], before["upsamplers"], 3)
+
+
+def test_a_model_is_not_replaced_by_a_checkpoint_that_is_left(tsr):
+    before = read("run/model/model.json")
+    shutil.rmtree(max(Path("run/stage1").iterdir(), key=lambda step: int(step.name)))
+    assert ", epoch" not in tsr(*job()).err and read("run/model/model.json") == before
+
+    edit("run/model/model.json", before["weights"], "backbone-0123456789abcdef.safetensors")
+    assert "weights that this run did not train" in tsr(*job(), status=1).err
+
+
+def test_methods_by_name(tsr):
+    predict = ["predict", "--model=run", "--format=json", "corpus/10.mp4"]
+    assert tsr(*predict, "--method=dense").out == tsr(*predict, "--factor=1").out != tsr(*predict).out
+    assert "no method 'bicubic'" in tsr(*predict, "--method=bicubic", "--factor=1", status=1).err
+    assert "takes no factor of 2" in tsr(*predict, "--method=dense", "--factor=2", status=1).err
+
+
+def test_out_gives_the_format_and_may_be_a_folder(tsr):
+    predict = ["predict", "--model=run", "corpus/10.mp4"]
+    tsr(*predict, "--out=a.SRT")
+    assert Path("a.SRT").read_text() == tsr(*predict, "--format=srt").out
+    tsr(*predict, "corpus/10.mp4", "--format=vtt", "--out=subs/")
+    assert Path("subs/10.vtt").read_text() == tsr(*predict, "--format=vtt").out
+    tsr(*predict, "--out=texts/")
+    assert Path("texts/10.txt").read_text() == "RED BLUE\n"
+    assert "must name a folder" in tsr(*predict, "corpus/9.mp4", "--out=both.srt", status=1).err
+
+
+def test_the_rate_decays_after_its_epochs(tsr):
+    for name, epochs in (("early", 1), ("late", 3)):
+        settings = {"stage1__decay_epochs": 1, "stage1__decay_factor": 0, "stage1__epochs": epochs, "factor": 1}
+        tsr(*job(name, **settings))
+    early, late, full = (load_model(Path(name)).variables["params"] for name in ("early", "late", "run"))
+    jax.tree.map(np.testing.assert_array_equal, early, late)
+    assert not np.array_equal(early["temporal"]["head1"]["kernel"], full["temporal"]["head1"]["kernel"])
 
 
 def test_a_foreign_or_busy_folder_is_refused(tsr):

@@ -1,6 +1,7 @@
 """Users' own videos from end to end: long recordings, crops, stretches, `align`, output files and `quantize`."""
 
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -54,8 +55,12 @@ def test_nothing_is_invented_while_the_signer_rests(tsr):
     first, second = clip_frames("RED GREEN"), clip_frames("BLUE RED")
     Path("rests.mp4").write_bytes(encode_video([*first, *[first[-1]] * 250, *second], 25))
     Path("still.mp4").write_bytes(encode_video([first[0]] * 100, 25))
-    glosses, none = timed(tsr("predict", "--model=run", "--format=json", "rests.mp4", "still.mp4"))
-    assert none == [] and not [gloss for gloss in glosses if gloss["end"] > 1.3 and gloss["start"] < 10.6]
+    Path("blank.mp4").write_bytes(encode_video(np.full((37, 16, 16, 3), 128, np.uint8), 25))
+    output = tsr("predict", "--model=run", "--format=json", "rests.mp4", "still.mp4", "blank.mp4")
+    glosses, still, blank = timed(output)
+    assert "blank.mp4: skipped 1.5 s" in output.err
+    assert re.search(r"rests.mp4: skipped 10.\d s in which nothing moves: 0.\d to 10.\d s", output.err)
+    assert still == blank == [] and not [gloss for gloss in glosses if gloss["end"] > 1.3 and gloss["start"] < 10.6]
     assert [gloss["gloss"] for gloss in glosses[:2] + glosses[-2:]] == ["RED", "GREEN", "BLUE", "RED"]
 
 

@@ -156,8 +156,8 @@ def test_the_papers_configs_run_with_a_narrow_mstnet(request, tsr, tmp_path, nam
     settings = TINY | {"factor": factor, "data.margin": 2, "model.extractor": "small", "data.source": root.parent}
     output = tsr(f"--config={name}", f"--workdir={tmp_path}/run", *flags(settings | {"data.dir": tmp_path / "data"}))
     assert f"under the {protocol} protocol" in output.out
-    assert output.out.splitlines()[-2].split()[:3] == ["test", "tsrnet", str(factor)]
-    assert output.out.splitlines()[-2].endswith(f"of {words}")
+    last_row = [line for line in output.out.splitlines() if line.startswith("test ")][-1]
+    assert last_row.split()[:3] == ["test", "tsrnet", str(factor)] and last_row.endswith(f"of {words}")
     assert sorted(root.parent.rglob("*")) == before
 
 

@@ -27,12 +27,11 @@ def counts(edits):
 
 @pytest.fixture
 def score(tsr, tmp_path):
-    def run(reference, hypothesis, suffix=".txt", status=0):
+    def run(reference, hypothesis, suffix=".txt", *flags, status=0):
         (tmp_path / "ref.txt").write_text(reference, encoding="utf-8")
         (tmp_path / f"hyp{suffix}").write_text(hypothesis, encoding="utf-8")
-        return tsr(
-            "score", f"--ref={tmp_path}/ref.txt", f"--hyp={tmp_path}/hyp{suffix}", "--format=json", status=status
-        )
+        files = [f"--ref={tmp_path}/ref.txt", f"--hyp={tmp_path}/hyp{suffix}"]
+        return tsr("score", *files, "--format=json", *flags, status=status)
 
     return run
 
@@ -84,6 +83,9 @@ def test_protocols_by_hand():
         (".txt", "\ufeffa A X\r\n\r\nb\tD E\r\n"),
         (".CTM", ";; comment\na 1 0.5 0.1 X 0.9\na 1 0.0 0.1 A\nb 1 0 1 D\nb 1 1 1 E\n"),
         (".out", "a 1 0.0 0.1 A\na 1 0.5 0.1 X\nb 1 0 1 D\nb 1 1 1 E\n"),
+        (".stm", "a 1 s 0 9 <o> A X\nb 1 s 0 9 <> D E\n"),
+        (".csv", "Video;Glosses\na;A X\nb;D E\n"),
+        (".txt", "video\tglosses\na\tA X\nb\tD E\n"),
         (".stm", "a 1 s 0.0 1.79769e+308 <o,f0,male> A X\nb 1 s 0 9 D E\n"),
     ],
 )
@@ -111,12 +113,40 @@ def test_unmatched_ids_are_counted_and_named(score):
         ("", ".ctm", "it is empty"),
         ("a A\na B\n", ".txt", "line 2: the id a appears twice"),
         ("a 1 0 1 A\na 1 B\n", ".ctm", "line 2: a ctm line must read"),
+        ("a take 1.mp4 A\n", ".txt", "line 1: its id may hold spaces"),
+        ("a\tanna\tA B\n", ".txt", "more columns than an id and its glosses"),
+        ("a,A B\n", ".csv", "no header"),
+        ("JOHN WRITE HOMEWORK\n", ".txt", "seem to have no ids"),
+        ("我 去 学校\n你 好\n", ".txt", "seem to have no ids"),
         ("a" + " A" * 3001, ".txt", "over the limit"),
     ],
 )
 def test_bad_hypotheses_are_errors_and_not_scores(score, hypothesis, suffix, message):
     output = score("a A\n", hypothesis, suffix, status=1)
     assert message in output.err and not output.out
+
+
+def wer_and_words(output):
+    return json.loads(output.out)["wer"], json.loads(output.out)["words"]
+
+
+def test_a_name_with_spaces_is_one_id(score):
+    reference = "anna take 1.mp4\tA B C D\nben take 1.mp4\tE F G\n"
+    assert wer_and_words(score(reference, "anna take 1.mp4\tX Y\nben take 1.mp4\t\n")) == (100, 7)
+    assert wer_and_words(score("a b.mp4\tA B\n", "a%20b.mp4 1 0 1 A\n", ".ctm")) == (50, 2)
+
+
+def test_lines_without_ids_pair_in_order(score):
+    reference = "JOHN WRITE HOMEWORK\nMARY READ\nGO\n"
+    assert wer_and_words(score(reference, "MARY WRITE HOMEWORK\n\nGO\n\n", ".txt", "--no-ids")) == (50, 6)
+    assert "cannot be paired" in score(reference, "JOHN\n", ".txt", "--no-ids", status=1).err
+
+
+def test_a_manifest_scores_the_split_that_was_predicted(score, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path.parent)
+    manifest = "video,glosses,split\na.mp4,A B,train\nb c.mp4,A B,test\nd.mp4,C D,test\n"
+    output = score(manifest, f"{tmp_path.name}/b c.mp4\tA B\n")
+    assert wer_and_words(output) == (50, 4) and "Scoring test alone" in output.err
 
 
 def test_reports_by_hand():

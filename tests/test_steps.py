@@ -1,15 +1,21 @@
 """The training steps: filler, freezing, precision and the gradient rule."""
 
+import math
+
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
+from flax.traverse_util import path_aware_map
 from jax.extend.core import jaxprs_in_params
 
 from tsr_jax.data.batches import Batch, pad_rows
-from tsr_jax.models.backbone import Pack, init_backbone, init_upsampler
-from tsr_jax.models.catalog import Architecture, create_backbone
+from tsr_jax.models.backbone import Pack, backbone_shapes, init_upsampler
+from tsr_jax.models.catalog import BASELINES, LEARNED, Architecture, Method, create_backbone
 from tsr_jax.models.tsrnet import TSRNet
+from tsr_jax.models.upsamplers import Sparse
 from tsr_jax.training.state import create_optimiser, create_state
 from tsr_jax.training.steps import Objective, create_train_step
 
@@ -36,9 +42,22 @@ def make_batch(filler=0, padding=0, packs=1, factor=1, side=8):
     )
 
 
+def seeded_variables(backbone, side):
+    """Like fresh ones, but drawn by NumPy: compiling the initialisers takes longer than most tests."""
+    rng = np.random.default_rng(0)
+
+    def draw(path, like):
+        if path[-1] in ("scale", "var", "mean"):
+            return np.full(like.shape, path[-1] != "mean", np.float32)
+        bound = math.prod(like.shape[:-1]) ** -0.5 if like.ndim > 1 else 0.1
+        return rng.uniform(-bound, bound, like.shape).astype(np.float32)
+
+    return dict(path_aware_map(draw, backbone_shapes(backbone, side)))
+
+
 def setup(base, factor=1, dtype=jnp.float32, extractor="small", side=8):
     backbone = create_backbone(Architecture(base, extractor, 16), 5, {}, dropout=0.3, dtype=dtype)
-    variables = init_backbone(backbone, side, KEY)
+    variables = seeded_variables(backbone, side)
     if factor == 1:
         return Objective(backbone, distillation=25), variables, None
     return Objective(backbone, TSRNet(factor), 25), init_upsampler(TSRNet(factor), 16, KEY), variables
@@ -64,7 +83,9 @@ def loss_and_gradients(objective):
         ("vac_zhu", "small", 3, 1),
     ],
 )
-def test_filler_changes_neither_loss_nor_gradients_nor_statistics(base, extractor, factor, packs):
+def test_filler_changes_neither_loss_nor_gradients_nor_statistics(base, extractor, factor, packs, monkeypatch):
+    # Rounding carries a value across ReLU's corner now and then, which moves a gradient by a percent.
+    monkeypatch.setattr(nn, "relu", nn.softplus)
     objective, variables, frozen = setup(base, factor, extractor=extractor)
     run = loss_and_gradients(objective)
     (loss, statistics), gradients = run(variables, frozen, make_batch(0, 0, packs, factor))
@@ -158,3 +179,35 @@ def test_l2_loss_is_the_mean_square_distance_to_the_true_features():
         for t in range(len(clip))
     ]
     assert float(loss) == pytest.approx(np.square(errors).mean(), rel=1e-4)
+
+
+@pytest.mark.parametrize("name", LEARNED)
+def test_each_learned_upsampler_learns_to_beat_both_baselines(name):
+    """The features of a wave, which interpolation flattens between kept frames."""
+    phases = np.random.default_rng(0).uniform(0, 7, (9, 1, 1)) + np.arange(4) + 0.6 * np.arange(24)[:, None]
+    waves = (1 + np.sin(phases)).astype(np.float32)
+    kept = np.arange(0, 24, 3)
+    sparse = Sparse(waves[:, kept], np.tile(kept, (9, 1)), np.full(9, 8), np.full(9, 24))
+    upsampler = Method(name, 3).upsampler(initial_detail=0.0)
+    variables = init_upsampler(upsampler, 4, KEY)
+    optimiser = create_optimiser(3e-3, 0.0, (), 1)
+
+    def errors(upsampler, variables):
+        rebuilt, _ = upsampler.apply(variables, sparse, train=True, mutable=["batch_stats"])
+        return jnp.square(rebuilt - waves).mean(axis=(1, 2))
+
+    @jax.jit
+    def step(params, state):
+        def training_loss(params):
+            by_clip = errors(upsampler, variables | {"params": params})
+            return by_clip[1:].mean(), by_clip[0]
+
+        gradients, held_out = jax.grad(training_loss, has_aux=True)(params)
+        updates, state = optimiser.update(gradients, state, params)
+        return optax.apply_updates(params, updates), state, held_out
+
+    params = variables["params"]
+    state = optimiser.init(params)
+    for _ in range(150):
+        params, state, held_out = step(params, state)
+    assert held_out < 0.5 * min(errors(Method(baseline, 3).upsampler(), {})[0] for baseline in BASELINES)

@@ -204,10 +204,29 @@ def test_version_1_still_opens(tsr):
     assert tsr("predict", "--model=run", "--factor=1", "corpus/0.mp4").out == "RED GREEN\n"
 
 
+def test_version_1_keeps_its_guard_and_its_model_without_checkpoints(tsr):
+    shutil.copytree(STORED / "v1", "v1")
+    os.chdir("v1")
+    arguments = json.loads(Path("arguments.json").read_text())
+    before = record("run")
+    shutil.copytree("run/model", "moved")
+    Path("seen.csv").write_text("video,glosses,split,start\ncorpus/0.mp4,RED GREEN,test,0.04\n")
+    scoring = ["evaluate", *arguments, "--model=moved", "--workdir=scores", "--config.data.source=seen.csv"]
+    assert "would be too good" in tsr(*scoring, status=1).err
+
+    for stage in ("stage1", "stage2-x2"):
+        shutil.rmtree(f"run/{stage}")
+    assert "--config.init=run" in tsr(*arguments, "--config.stage1.epochs=1", status=1).err
+    assert ", epoch" not in tsr(*arguments).err
+    assert [record("run")[part] for part in ("weights", "upsamplers")] == [before["weights"], before["upsamplers"]]
+
+
 @pytest.mark.parametrize("file", ["run/run.json", "run/stage1/16/metrics/metrics", "runs/prepared/store-*/index.json"])
 def test_newer_formats_are_refused_by_name(tsr, file):
     Path("unbroken").rename("run")
     (path,) = Path().glob(file)
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+    content = json.loads(path.read_text())
+    current = content["format"]
+    path.write_text(json.dumps(content | {"format": current + 1}))
     error = tsr(*job(), status=1).err
-    assert "format 2 is newer than this release reads (1)" in error and file[:12] in error
+    assert f"format {current + 1} is newer than this release reads ({current})" in error and file[:12] in error

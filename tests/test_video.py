@@ -19,13 +19,13 @@ def ramp(count, height=32, width=32):
     return np.broadcast_to(4 * np.arange(count, dtype=np.uint8)[:, None, None, None], (count, height, width, 3))
 
 
-def write_video(path, frames, fps=30, times=None, rotation=0, aspect=1, codec="libx264", pixels="yuv420p", **options):
+def write_video(path, frames, fps=30, times=None, turn=(0,), aspect=1, codec="libx264", pixels="yuv420p", **options):
     with av.open(str(path), "w", options=options) as video:
         stream = video.add_stream(codec, fps, width=frames.shape[2], height=frames.shape[1], pix_fmt=pixels)
         stream.codec_context.sample_aspect_ratio = Fraction(aspect)
-        stream.codec_context.options = {} if codec == "ffv1" else {"crf": "4"}
-        if rotation:
-            stream.set_display_rotation(rotation)
+        stream.codec_context.options = {"crf": "4"} if codec.startswith("lib") else {"qmax": "2"}
+        if any(turn):
+            stream.set_display_rotation(*turn)
         for index, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(np.array(pixels), "rgb24")
             frame.pts = times[index] if times else index
@@ -79,12 +79,60 @@ def test_one_frame_is_a_clip(tmp_path):
     assert indices(write_video(tmp_path / "a.mp4", ramp(1), fps=240)) == [0]
 
 
-@pytest.mark.parametrize("turns", [1, 2, 3])
-def test_rotation_metadata_is_honoured(tmp_path, turns):
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("turns", range(4))
+def test_all_eight_display_matrices_are_honoured(tmp_path, turns, mirrored):
     upright = np.zeros((2, 64, 32, 3), np.uint8)
     upright[:, :32, :16] = 200
-    sideways = write_video(tmp_path / "a.mp4", np.rot90(upright, -turns, (1, 2)), rotation=90 * turns)
-    np.testing.assert_allclose(squares(sideways), squares(write_frames(tmp_path / "b", upright)), atol=6)
+    # A player turns the picture, and then mirrors it.
+    stored = np.rot90(upright[:, :, ::-1] if mirrored else upright, -turns, (1, 2))
+    path = write_video(tmp_path / "a.mp4", stored, turn=(90 * turns, mirrored))
+    np.testing.assert_allclose(squares(path), squares(write_frames(tmp_path / "b", upright)), atol=6)
+    outline = probe(Source(path))
+    assert (outline.width, outline.height, outline.is_irregular) == (32, 64, mirrored)
+
+
+@pytest.mark.parametrize("second_start", [0, 9000])
+@pytest.mark.parametrize(("suffix", "codec"), [("mpg", "mpeg2video"), ("ts", "mpeg2video"), ("ts", "libx264")])
+def test_takes_joined_byte_by_byte_follow_each_other(tmp_path, suffix, codec, second_start):
+    takes = [
+        write_video(tmp_path / f"{first}.{suffix}", ramp(50)[first : first + 25], times=times, codec=codec)
+        for first, times in ((0, range(25)), (25, range(second_start, second_start + 25)))
+    ]
+    joined = tmp_path / f"joined.{suffix}"
+    joined.write_bytes(b"".join(take.read_bytes() for take in takes))
+    assert indices(joined) == list(range(50))
+    assert probe(Source(joined)).seconds == pytest.approx(50 / 30, abs=0.1)
+
+
+def test_a_stream_with_a_hole_is_no_join(tmp_path):
+    noise = np.random.default_rng(0).integers(256, size=(90, 32, 32, 3), dtype=np.uint8)
+    path = write_video(tmp_path / "a.ts", noise)
+    whole = path.read_bytes()
+    middle = len(whole) // 376 * 188
+    path.write_bytes(whole[:middle] + whole[middle + 5 * 188 :])
+    with pytest.raises(InputError, match="damaged after"):
+        probe(Source(path))
+
+
+@pytest.mark.parametrize("codec", ["mpeg4", "libx264"])
+def test_an_avi_with_dropped_frames_keeps_its_times(tmp_path, codec):
+    path = write_video(tmp_path / "a.avi", ramp(20), times=[*range(10), *range(40, 50)], codec=codec)
+    assert indices(path) == [*range(10), *[9] * 30, *range(10, 20)]
+    assert probe(Source(path)).seconds == pytest.approx(50 / 30, abs=0.1)
+
+
+def test_an_audio_files_cover_is_no_video(tmp_path):
+    with av.open(str(tmp_path / "song.flac"), "w") as song:
+        sound = song.add_stream("flac", 8000, layout="mono")
+        cover = song.add_stream("png", width=8, height=8, pix_fmt="rgb24")
+        cover.disposition = av.stream.Disposition.attached_pic
+        song.mux(cover.encode(av.VideoFrame.from_ndarray(np.zeros((8, 8, 3), np.uint8), "rgb24")) + cover.encode())
+        samples = av.AudioFrame.from_ndarray(np.zeros((1, 8000), np.int16), "s16", "mono")
+        samples.sample_rate = 8000
+        song.mux(sound.encode(samples) + sound.encode())
+    with pytest.raises(InputError, match="only a cover picture"):
+        squares(tmp_path / "song.flac")
 
 
 def test_padding_keeps_the_whole_picture_in_its_true_shape(tmp_path):

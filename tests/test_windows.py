@@ -31,7 +31,7 @@ def cut(moving, factor=1):
 
 def test_hand_solved_cases():
     assert cut([0] * 25 + [1] * 5 + [0] * 10) == [(0, 40)]
-    assert cut([0] * 30) == cut([0] * 500) == [] and cut([0]) == [(0, 1)]
+    assert cut([0] * 15) == cut([0] * 30) == cut([0] * 500) == []
     assert cut([1] * 90) == [(0, 40), (20, 60), (40, 80), (60, 90)]
     assert cut([0] * 5 + [1] * 10 + [0] * 300 + [1] * 10 + [0] * 30) == [(0, 16), (312, 326)]
 

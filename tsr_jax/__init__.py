@@ -25,8 +25,6 @@ def load(model: str | Path, *, code: str | Path | None = None, precision: str = 
     # Imported here because Flax takes seconds to load, and `score` and `--help` do not need it.
     from tsr_jax.inference.folder import load_model
     from tsr_jax.inference.recognizer import Recognizer
-    from tsr_jax.runtime import enable_compilation_cache
     from tsr_jax.user_code import load_code
 
-    enable_compilation_cache()
     return Recognizer(load_model(as_path(str(model))), load_code(code), precision)

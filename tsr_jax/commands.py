@@ -6,13 +6,19 @@ from argparse import Namespace
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import tsr_jax
 from tsr_jax.data.clips import Source
+from tsr_jax.data.manifest import Layout, is_manifest, read_manifest
 from tsr_jax.errors import InputError, raise_faults
 from tsr_jax.files import resolved
-from tsr_jax.inference.output import Output
+from tsr_jax.inference.formats import ONE_TIMELINE
+from tsr_jax.inference.output import Output, choose_format
 from tsr_jax.progress import log
+
+if TYPE_CHECKING:
+    from tsr_jax.inference.recognizer import Recognizer
 
 
 def job(flags: Namespace) -> None:
@@ -61,29 +67,45 @@ def _sources(flags: Namespace) -> list[Source]:
     return [Source(Path(name), flags.fps or 0.0, crop=flags.crop, reframe=flags.reframe) for name in flags.inputs]
 
 
+def _layout(flags: Namespace) -> Layout:
+    return Layout(flags.columns, flags.gloss_separator)
+
+
+def _load(flags: Namespace, precision: str) -> "Recognizer":
+    from tsr_jax.runtime import enable_compilation_cache
+
+    enable_compilation_cache()
+    return tsr_jax.load(flags.model, code=flags.code, precision=precision)
+
+
 def predict(flags: Namespace) -> None:
-    sources, output = _sources(flags), Output(flags.format, flags.out, flags.inputs)
-    recognizer = tsr_jax.load(flags.model, code=flags.code, precision=flags.precision)
+    format = choose_format(flags.format, flags.out, flags.default_format)
+    if format in ONE_TIMELINE:
+        flags.inputs = list(dict.fromkeys(flags.inputs))
+    sources = _sources(flags)
+    output = Output(format, flags.out, flags.inputs)
+    recognizer = _load(flags, flags.precision)
     output.write(recognizer.predict_all(sources, recognizer.model.choose(flags.factor, flags.method)))
 
 
 def align(flags: Namespace) -> None:
-    from tsr_jax.data.manifest import is_manifest, read_manifest
-
     (source,) = _sources(flags)
     if is_manifest(source.path) == (flags.glosses is not None):
         raise InputError('align takes a video with --glosses="A B C", or a manifest without')
     if flags.glosses is None:
-        corpus = read_manifest(source.path, source.folder_fps)
+        corpus = read_manifest(source.path, source.folder_fps, _layout(flags))
         raise_faults("The manifest", corpus.faults)
         clips = [
             (replace(clip.source, crop=clip.source.crop or flags.crop, reframe=flags.reframe), clip.glosses)
             for clip in corpus.clips
         ]
     else:
-        clips = [(source, flags.glosses.split())]
-    output = Output(flags.format, flags.out, [str(source.path) for source, _ in clips])
-    recognizer = tsr_jax.load(flags.model, code=flags.code, precision=flags.precision)
+        clips = [(source, _layout(flags).split_glosses(flags.glosses))]
+    format = choose_format(flags.format, flags.out, flags.default_format)
+    if format in ONE_TIMELINE:
+        clips = list(dict.fromkeys(clips))
+    output = Output(format, flags.out, [str(source.path) for source, _ in clips])
+    recognizer = _load(flags, flags.precision)
     output.write(recognizer.align_all(clips, recognizer.model.choose(flags.factor, flags.method)))
 
 
@@ -92,8 +114,7 @@ def serve(flags: Namespace) -> None:
         raise InputError('serve needs the serve extra: pip install ".[serve]"')
     from tsr_jax.inference.page import serve
 
-    recognizer = tsr_jax.load(flags.model, code=flags.code, precision=flags.precision)
-    serve(recognizer, flags.host, flags.port, flags.max_megabytes)
+    serve(_load(flags, flags.precision), flags.host, flags.port, flags.max_megabytes)
 
 
 def cost(flags: Namespace) -> None:
@@ -125,9 +146,9 @@ def cost(flags: Namespace) -> None:
 
 
 def score(flags: Namespace) -> None:
-    from tsr_jax.scoring.transcripts import score_files
+    from tsr_jax.scoring.files import score_files
 
-    result = score_files(flags.ref, flags.hyp, flags.protocol)
+    result = score_files(flags.ref, flags.hyp, flags.protocol, _layout(flags), flags.has_ids)
     text = "WER {wer:.2f}%: {sub} substitutions, {del} deletions and {ins} insertions in {words} glosses"
     print(json.dumps(result) if flags.format == "json" else f"{text.format_map(result)} ({flags.protocol} protocol)")
 
@@ -158,8 +179,8 @@ def quantize(flags: Namespace) -> None:
     from tsr_jax.inference.recognizer import Recognizer
     from tsr_jax.user_code import load_code
 
-    original = tsr_jax.load(flags.model, code=flags.code, precision="float32")
-    sources = calibration_sources(_sources(flags), flags.reader)
+    original = _load(flags, "float32")
+    sources = calibration_sources(original.model, _sources(flags), flags.reader, _layout(flags))
     model = quantize_model(original, sources)
     quantised = Recognizer(model, load_code(flags.code), "float32")
     report = compare(original, quantised, sources)

@@ -36,6 +36,8 @@ def default_config(base: str = "vac") -> ConfigDict:
             "data": {
                 "source": "",
                 "reader": "manifest",
+                "columns": "",
+                "gloss_separator": "",
                 "gloss_tiers": "glosses",
                 "sentence_tier": "",
                 "pause": 0.0,
@@ -62,6 +64,7 @@ def default_config(base: str = "vac") -> ConfigDict:
                 "dropout": 0.3,
                 "pretrained": True,
                 "pretrained_file": "",
+                "keep_glosses": True,
                 "frozen_stages": 0,
                 "frozen_statistics": False,
                 "code": "",

@@ -3,6 +3,7 @@
 import argparse
 import gc
 import io
+import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -62,6 +63,11 @@ def _add_model_flags(parser: argparse.ArgumentParser, required: bool = True) -> 
     parser.add_argument("--code", type=_path, help="the file that defines the model's networks, if they are your own")
 
 
+def _add_layout_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--columns", default="", help="a manifest's own names for its columns: video=NAME,glosses=NAME")
+    parser.add_argument("--gloss-separator", default="", help="what separates a manifest's glosses, if not spaces")
+
+
 def _add_input_flags(parser: argparse.ArgumentParser, count: Any, about: str) -> None:
     parser.add_argument("inputs", nargs=count, metavar="INPUT", help=about)
     _add_model_flags(parser)
@@ -77,9 +83,10 @@ def _add_output_flags(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument(
         "--factor", type=_within(int, 1, 64), help="run the CNN on one frame in N (default: the model's)"
     )
-    parser.add_argument("--method", help="nearest, linear, tsrnet, lean or adaptive (default: the model's)")
-    parser.add_argument("--format", choices=FORMATS, default=default)
-    parser.add_argument("--out", type=_path, help="a new file; for vtt, srt or eaf of several videos, a folder")
+    parser.add_argument("--method", help="dense, nearest, linear, tsrnet, lean or adaptive (default: the model's)")
+    parser.add_argument("--format", choices=FORMATS, help=f"default: that of the suffix of --out, or else {default}")
+    parser.add_argument("--out", help="a new file, or a folder (ending in /) that gets a file for each video")
+    parser.set_defaults(default_format=default)
     parser.add_argument("--precision", choices=PRECISIONS, default="auto")
 
 
@@ -128,6 +135,7 @@ def create_parser() -> argparse.ArgumentParser:
     _add_input_flags(align, 1, "a video, a folder of frames, or a manifest")
     align.add_argument("--glosses", help="the video's glosses, separated by spaces")
     _add_output_flags(align, default="json")
+    _add_layout_flags(align)
 
     serve = command("serve", "try a model on a local web page", commands.serve)
     _add_model_flags(serve)
@@ -138,12 +146,19 @@ def create_parser() -> argparse.ArgumentParser:
 
     quantize = command("quantize", "copy a model with an int8 extractor, for fast CPU inference", commands.quantize)
     _add_input_flags(quantize, "+", "clips to calibrate on, or a manifest")
+    _add_layout_flags(quantize)
     quantize.add_argument("--out", type=_path, required=True, help="the new model folder")
     quantize.add_argument("--reader", help="read INPUT as an official release: phoenix2014, csl, ...")
 
     score = command("score", "the WER of any system's output", commands.score)
-    score.add_argument("--ref", type=_path, required=True, help="stm, ctm, or lines of `id gloss gloss ...`")
-    score.add_argument("--hyp", type=_path, required=True, help="ctm, stm, or lines of `id gloss gloss ...`")
+    score.add_argument(
+        "--ref", type=_path, required=True, help="stm, ctm, a manifest, or lines of `id gloss gloss ...`"
+    )
+    score.add_argument("--hyp", type=_path, required=True, help="any of the same")
+    score.add_argument(
+        "--no-ids", dest="has_ids", action="store_false", help="lines hold just glosses, and pair in order"
+    )
+    _add_layout_flags(score)
     score.add_argument("--protocol", choices=PROTOCOLS, default="plain")
     score.add_argument("--format", choices=("text", "json"), default="text")
 
@@ -200,8 +215,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _skip_stranded_writes(unraisable: Any) -> None:
+    """Once one array of a checkpoint cannot be written, TensorStore prints a traceback for each of the others."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
+
+
 def launch() -> None:
-    """The `tsr` program."""
+    """The `tsr` program. It owns its process, so it may change what a library must leave alone."""
+    sys.unraisablehook = _skip_stranded_writes
+    # We name a damaged image ourselves.
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     # JAX's modules are many objects that live as long as the process. Searching them for garbage as they load, and
     # again at exit, would take a fifth of a short command's time.
     gc.set_threshold(100_000)

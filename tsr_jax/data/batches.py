@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tsr_jax.ctc.align import steps_needed
 from tsr_jax.data.plan import BatchPlan, Bucket, ClipPlan
 from tsr_jax.models.backbone import Pack
 
@@ -33,6 +34,7 @@ class Share(NamedTuple):
 
 
 ONE_DEVICE = Share(0, 1, 1)
+NO_CLIP = ClipPlan(0, np.zeros(0, int), np.zeros(0, int), (0, 0), False)
 
 
 def pad_rows(rows: Sequence[Sequence[int] | np.ndarray], size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -54,15 +56,37 @@ class Batches:
     gradient_share: float = 1.0
     with_dense: bool = False
     share: Share = ONE_DEVICE
+    steps: Callable[[int], int] = int  # the base model's output steps for a number of frames
 
     def load(self, step: int) -> Batch:
         clips = self.plan.clips(step)
-        return self.pack(clips, self.plan.bucket(clips), step)
+        dropped = self.dropped(clips)
+        used = [NO_CLIP if is_dropped else clip for clip, is_dropped in zip(clips, dropped, strict=True)]
+        return self.pack(used, self.plan.bucket(clips), step)
+
+    def dropped(self, clips: Sequence[ClipPlan]) -> list[bool]:
+        """Which clips are too short for their glosses, and would take the others of their row out of the loss."""
+        dropped = []
+        for row in self.plan.rows(clips):
+            joined: list[ClipPlan] = []
+            fits = []
+            for clip in row:
+                fits.append(self._has_path([clip]) and self._has_path([*joined, clip]))
+                if fits[-1]:
+                    joined.append(clip)
+            if not joined:
+                # A batch with no clip at all would not count as a step. The loss leaves this one out.
+                fits[0] = True
+            dropped += [not each for each in fits]
+        return dropped
+
+    def _has_path(self, row: Sequence[ClipPlan]) -> bool:
+        frames = sum(len(clip.kept) for clip in row) * self.plan.factor
+        return self.steps(frames) >= steps_needed([label for clip in row for label in self.labels[clip.clip]])
 
     def blank(self, bucket: Bucket) -> Batch:
         """A batch of this shape that is all filler."""
-        nothing = np.zeros(0, int)
-        return self.pack([ClipPlan(0, nothing, nothing, (0, 0), False)] * self.plan.batch_size, bucket, 0)
+        return self.pack([NO_CLIP] * self.plan.batch_size, bucket, 0)
 
     def pack(self, clips: Sequence[ClipPlan], bucket: Bucket, step: int) -> Batch:
         loaded = [clip.frames if self.with_dense else clip.frames[clip.kept] for clip in clips]
@@ -89,7 +113,8 @@ class Batches:
             slots = [clip_slots[clip.kept] for clip_slots, clip in zip(slots, clips, strict=True)]
         positions, lengths = self._join([clip.kept for clip in clips], bucket.longest)
         most = self.plan.join * max(map(len, self.labels))
-        labels, label_lengths = self._join([self.labels[clip.clip] for clip in clips], most)
+        by_clip = [() if clip is NO_CLIP else self.labels[clip.clip] for clip in clips]
+        labels, label_lengths = self._join(by_clip, most)
         exact = np.array([len(clip.frames) for clip in clips], np.int32)
         dense_lengths = exact if self.plan.max_factor else lengths * self.plan.factor
         padded_slots, _ = self._join(slots, bucket.longest)

@@ -9,7 +9,8 @@ from pathlib import Path
 from tsr_jax.data.clips import Clip, Corpus, Source, as_id
 from tsr_jax.data.elan_file import Annotation, ElanFile
 from tsr_jax.data.elan_signers import gloss_tiers_by_signer, sentence_tier_of, video_of
-from tsr_jax.errors import InputError, raise_faults
+from tsr_jax.data.groups import group_leaders
+from tsr_jax.errors import InputError, name_some, raise_faults
 from tsr_jax.progress import log
 
 
@@ -45,6 +46,7 @@ def read_elan(folder: Path, gloss_tiers: Sequence[str], sentence_tier: str, paus
     clips: dict[str, list[Clip]] = {}
     faults: list[str] = []
     left_out: Counter[str] = Counter()
+    tiers_used: set[str] = set()
     for path in _list_files(folder):
         name = path.relative_to(folder).as_posix()
         try:
@@ -53,6 +55,7 @@ def read_elan(folder: Path, gloss_tiers: Sequence[str], sentence_tier: str, paus
         except (InputError, OSError) as error:
             faults.append(f"{path}: {error.strerror}" if isinstance(error, OSError) else str(error))
             continue
+        tiers_used.update(*signers.values())
         for signer in signers:
             try:
                 found = _clips_of(file, name, signer, signers, sentence_tier, pause, left_out)
@@ -60,6 +63,8 @@ def read_elan(folder: Path, gloss_tiers: Sequence[str], sentence_tier: str, paus
             except InputError as error:
                 faults.append(str(error))
     faults = list(dict.fromkeys(faults))
+    if tiers_used:
+        log.info(f"Glosses come from the tiers {name_some(sorted(tiers_used), 40)}.")
     _log_left_out(left_out)
     if not any(clips.values()):
         raise_faults("The corpus", faults)
@@ -167,17 +172,7 @@ def _fill_sentences(signs: list[_Sign], spans: list[Annotation], left_out: Count
 
 def _with_recordings(clips: dict[str, list[Clip]]) -> list[Clip]:
     """Files that share a video, even through a third file, are one recording under the least of their names."""
-    leaders = {name: name for name in clips}
-
-    def leader(name: str) -> str:
-        while leaders[name] != name:
-            leaders[name] = leaders[leaders[name]]
-            name = leaders[name]
-        return name
-
     first_user: dict[Path, str] = {}
-    for name in clips:
-        for video in {clip.source.path for clip in clips[name]}:
-            least, other = sorted((leader(name), leader(first_user.setdefault(video, name))))
-            leaders[other] = least
-    return [replace(clip, recording=leader(name)) for name in clips for clip in clips[name]]
+    links = [(name, first_user.setdefault(clip.source.path, name)) for name in clips for clip in clips[name]]
+    leaders = group_leaders(links)
+    return [replace(clip, recording=leaders[name]) for name in clips for clip in clips[name]]

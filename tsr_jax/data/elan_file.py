@@ -43,6 +43,10 @@ class ElanFile:
         names = (_tidy(self._eaf.tiers[name][2].get("PARTICIPANT", "")) for name in self._lineage(tier))
         return next(filter(None, names), "")
 
+    def ancestors(self, tier: str) -> set[str]:
+        """The tiers that it depends on."""
+        return set(self._lineage(tier)[1:])
+
     def annotations(self, tier: str) -> list[Annotation]:
         """In order of time. Subdivisions with no times of their own share their parent's span equally, as in ELAN."""
         times = {slot: time for slot, time in self._eaf.timeslots.items() if time is not None}

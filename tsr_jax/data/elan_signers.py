@@ -17,8 +17,13 @@ def gloss_tiers_by_signer(file: ElanFile, patterns: Sequence[str]) -> dict[str, 
     matches = {pattern: _matching(file, pattern) for pattern in patterns}
     if missing := [repr(pattern) for pattern, tiers in matches.items() if not tiers]:
         raise InputError(f"{file.path}: no tier matches {', '.join(missing)} of data.gloss_tiers. {_present(file)}")
+    matched = {tier for tiers in matches.values() for tier in tiers}
+    chosen = []
+    for tiers in matches.values():
+        # A pattern that would be left with nothing was meant for what it matches.
+        chosen += [tier for tier in tiers if not file.ancestors(tier) & matched] or tiers
     signers: dict[str, list[str]] = {}
-    for tier in dict.fromkeys(tier for tiers in matches.values() for tier in tiers):
+    for tier in dict.fromkeys(chosen):
         signers.setdefault(file.participant(tier), []).append(tier)
     if "" in signers and len(signers) > 1:
         raise InputError(
@@ -80,9 +85,12 @@ def _fold(text: str) -> str:
 
 
 def _matching(file: ElanFile, pattern: str) -> list[str]:
+    """The tier of this name, or else those that match it and depend on no other match, as a word class would."""
     # The name itself comes first, since one such as `Gloss [left]` means something else as a pattern.
-    named = [tier for tier in file.tiers if _fold(tier) == _fold(pattern)]
-    return named or [tier for tier in file.tiers if fnmatch.fnmatchcase(_fold(tier), _fold(pattern))]
+    if named := [tier for tier in file.tiers if _fold(tier) == _fold(pattern)]:
+        return named
+    matches = [tier for tier in file.tiers if fnmatch.fnmatchcase(_fold(tier), _fold(pattern))]
+    return [tier for tier in matches if not file.ancestors(tier).intersection(matches)]
 
 
 def _present(file: ElanFile) -> str:

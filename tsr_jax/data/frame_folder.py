@@ -13,9 +13,6 @@ from tsr_jax.errors import InputError, name_some
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 
-# We name a damaged image ourselves.
-cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-
 
 def list_frames(source: Source) -> list[str]:
     """The paths of the folder's images in natural order (2 before 10), checked for missing ones."""

@@ -13,8 +13,9 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from tsr_jax.data.clips import Crop, Source
-from tsr_jax.data.container import clock_origin, nominal_rate, open_video, packets
+from tsr_jax.data.container import Packets, nominal_rate, open_video
 from tsr_jax.data.frame_folder import list_frames, read_image
+from tsr_jax.data.orientation import orientation_of
 from tsr_jax.errors import InputError
 
 T = TypeVar("T")
@@ -85,12 +86,6 @@ def check_crop(path: Path, crop: Crop | None, width: int, height: int) -> None:
         raise InputError(f"{path}: the crop {','.join(map(str, crop))} reaches past the {width}x{height} picture")
 
 
-def upright_pixel_aspect(stream: av.VideoStream, turns: int) -> float:
-    """A pixel's width over its height, after this many quarter turns."""
-    aspect = float(stream.sample_aspect_ratio or 1)
-    return 1 / aspect if turns % 2 else aspect
-
-
 def _all_frames(source: Source, fps: float) -> Iterator[Uncut]:
     return _resample(_folder_frames(source, fps) if source.path.is_dir() else _video_frames(source), fps)
 
@@ -121,24 +116,21 @@ def _video_frames(source: Source) -> Timed:
     with open_video(source.path) as (container, stream):
         period = 1 / nominal_rate(stream)
         # Read now, as a picture may be asked for after the file has closed.
-        pixel_aspects = [upright_pixel_aspect(stream, turns) for turns in (0, 1)]
+        stored_aspect = float(stream.sample_aspect_ratio or 1)
         reformatter = VideoReformatter()
         stream.codec_context.thread_type = "AUTO"
 
         def picture(frame: av.VideoFrame, crop: Crop | None) -> Picture:
-            turns = round(frame.rotation / 90)
-            pixels = np.rot90(reformatter.reformat(frame, format="rgb24").to_ndarray(), turns)
-            return Picture(_cut(source.path, pixels, crop), pixel_aspects[turns % 2])
+            orientation = orientation_of(frame)
+            pixels = orientation.apply(reformatter.reformat(frame, format="rgb24").to_ndarray())
+            return Picture(_cut(source.path, pixels, crop), orientation.pixel_aspect(stored_aspect))
 
         shown = None
-        origin = clock_origin(container)
         time = -period
-        for frame in (frame for packet in packets(source.path, container, stream) for frame in packet.decode()):
+        for stamp, frame in Packets(source.path, container, stream).frames():
             if frame.is_corrupt:
                 raise InputError(f"{source.path}: the video is damaged after {max(time, 0):.2f} s")
-            # AVI numbers frames in decoding order, and a raw stream does not number them.
-            stamp = None if frame.time is None else frame.time - origin
-            time = time + period if stamp is None or container.format.name == "avi" else stamp
+            time = time + period if stamp is None else stamp
             if shown is not None:
                 yield time, shown
             shown = functools.partial(picture, frame)

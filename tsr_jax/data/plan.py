@@ -37,8 +37,6 @@ class Augmentation:
 
     def lengths(self, frames: np.ndarray, draws: np.ndarray | float) -> np.ndarray:
         """New lengths for clips of `frames` frames, given draws in [-1, 1]."""
-        if not self.stretch:
-            return frames
         stretched = np.clip((frames * (1 + self.stretch * draws)).astype(int), self.min_frames, self.max_frames or None)
         return -(-stretched // self.multiple) * self.multiple
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tsr_jax.data.clips import Corpus
 from tsr_jax.data.csl import read_csl
 from tsr_jax.data.csl_daily import read_csl_daily
-from tsr_jax.data.manifest import read_manifest
+from tsr_jax.data.manifest import Layout, read_manifest
 from tsr_jax.data.phoenix import read_phoenix2014, read_phoenix2014_si5, read_phoenix2014t
 from tsr_jax.data.synthetic import draw_corpus
 from tsr_jax.errors import InputError
@@ -29,10 +29,12 @@ RELEASES = {
 }
 
 
-def read_corpus(reader: str, source: str, data_dir: Path, folder_fps: float) -> Corpus:
+def read_corpus(reader: str, source: str, data_dir: Path, folder_fps: float, layout: Layout) -> Corpus:
     """`reader` is a key of RELEASES, `manifest`, or `synthetic`, which draws a corpus when there is no `source`."""
+    if source and reader in RELEASES:
+        return RELEASES[reader].read(Path(source))
     if source:
-        return RELEASES[reader].read(Path(source)) if reader in RELEASES else read_manifest(Path(source), folder_fps)
+        return read_manifest(Path(source), folder_fps, layout)
     if reader == "synthetic":
         return draw_corpus(data_dir)
     advice = "List your videos in a CSV file with the columns video and glosses, and pass --config.data.source=FILE"

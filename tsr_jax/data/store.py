@@ -18,12 +18,13 @@ import tensorflow_datasets as tfds
 
 from tsr_jax.data.clips import Clip
 from tsr_jax.data.framing import same_shape
+from tsr_jax.data.history import Footage
 from tsr_jax.data.motion import motion_of, thumbnail
 from tsr_jax.data.parallel import chained
 from tsr_jax.data.plan import ClipPlan
 from tsr_jax.data.preprocess import Preprocessing
 from tsr_jax.data.sharing import exclusive, mirror
-from tsr_jax.data.survey import Footage, digest_of
+from tsr_jax.data.survey import digest_of
 from tsr_jax.data.video import LazyFrame, read_frames, read_stretches
 from tsr_jax.errors import InputError, raise_faults
 from tsr_jax.files import is_remote, local_dir, read_json, read_versioned, write_atomically
@@ -87,6 +88,9 @@ def prepare_store(
     # In order of content, so that reordering or renaming clips finds the same store.
     order = sorted(range(len(clips)), key=lambda n: (footage[n].video, clips[n].source.start, footage[n].digest))
     name = f"store-{digest_of(([footage[index].digest for index in order], preprocessing, FORMAT))}"
+    if any(item.is_irregular for item in footage):
+        # The first release stored wrong frames of such videos under the plain name.
+        name += "-2"
     folder = local_dir(data_dir) / name
 
     def prepare() -> None:

@@ -2,14 +2,14 @@
 
 import hashlib
 import os
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
-from tsr_jax.data.clips import Clip, Corpus, Crop, Source
+from tsr_jax.data.clips import Clip, Corpus, Source
 from tsr_jax.data.frame_folder import list_frames
+from tsr_jax.data.history import Footage
+from tsr_jax.data.overlap import Span, overlapping_pairs
 from tsr_jax.data.parallel import in_order
 from tsr_jax.data.pictures import check_crop, check_stretch
 from tsr_jax.data.video import Outline, probe
@@ -17,16 +17,8 @@ from tsr_jax.errors import InputError, raise_faults
 from tsr_jax.files import read_json, write_json
 from tsr_jax.progress import progress_bar
 
-MAX_OVERLAP_SECONDS = 0.5
-
-
-class Footage(NamedTuple):
-    digest: str  # of the bytes, so a corpus that was moved or copied is still the same corpus
-    fps: float
-    seconds: float
-    video: str  # the digest of the whole file, of which the clip may be a part
-    aspect: float  # width over height, as a player shows the picture or its crop
-
+# The loss takes memory in the product of a batch's steps and the corpus's longest label.
+MAX_GLOSSES = 1000
 
 Examined = tuple[str, Outline]
 
@@ -38,17 +30,20 @@ def digest_of(value: object) -> str:
 
 def survey(corpus: Corpus, cache_dir: Path, max_seconds: float, workers: int) -> list[Footage]:
     """Each clip's footage. Raises one error for all faults, those that the reader found included."""
-    faults, footage = list(corpus.faults), []
+    faults = list(corpus.faults)
+    sound_clips = []
+    footage = []
     first_seen: dict[str, Clip] = {}
     examined = _examine_all(list(dict.fromkeys(_whole(clip.source) for clip in corpus.clips)), cache_dir, workers)
-    parts: dict[tuple[str, Crop | None], list[tuple[Clip, Footage]]] = defaultdict(list)
     for clip in corpus.clips:
+        if len(clip.glosses) > MAX_GLOSSES:
+            faults.append(f"{clip.origin}: {len(clip.glosses)} glosses are over the limit of {MAX_GLOSSES} for a clip")
         try:
             found = _footage(clip.source, examined[_whole(clip.source)])
         except InputError as error:
             faults.append(f"{clip.origin}: {error}")
             continue
-        parts[found.video, clip.source.crop].append((clip, found))
+        sound_clips.append(clip)
         footage.append(found)
         if found.seconds > max_seconds:
             faults.append(
@@ -59,7 +54,8 @@ def survey(corpus: Corpus, cache_dir: Path, max_seconds: float, workers: int) ->
         if twin is not clip:
             cause = f"is in both {twin.split} and {clip.split}" if twin.split != clip.split else "is a duplicate"
             faults.append(f"{clip.origin}: {clip.id} {cause}: the same video is listed at {twin.origin}")
-    faults += [] if corpus.release else [fault for clips in parts.values() for fault in _overlaps(clips)]
+    if not corpus.release:
+        faults += _overlaps(sound_clips, footage)
     raise_faults("The corpus", faults)
     return footage
 
@@ -77,19 +73,19 @@ def _footage(source: Source, examined: Examined | InputError) -> Footage:
     digest = video if source == _whole(source) else digest_of((video, source.start, source.end, source.crop))
     width, height = source.crop[2:] if source.crop else (outline.width, outline.height)
     seconds = (source.end or outline.seconds) - source.start
-    return Footage(digest, outline.fps, seconds, video, width * outline.pixel_aspect / height)
+    aspect = width * outline.pixel_aspect / height
+    first, last = (round(time * outline.fps, 2) for time in (source.start, source.start + seconds))
+    span = Span(outline.content, first, last, round(outline.fps, 2), source.crop)
+    return Footage(digest, outline.fps, seconds, video, aspect, span, outline.is_irregular)
 
 
-def _overlaps(parts: list[tuple[Clip, Footage]]) -> Iterator[str]:
-    """Stretches of one video that show the same signing in two splits."""
-    latest: dict[str, tuple[float, Clip, str]] = {}
-    for clip, footage in sorted(parts, key=lambda part: part[0].source.start):
-        start, end = clip.source.start, clip.source.start + footage.seconds
-        for split, (other_end, other, digest) in latest.items():
-            if split != clip.split and digest != footage.digest and min(end, other_end) - start > MAX_OVERLAP_SECONDS:
-                yield f"{clip.origin}: {clip.id} in {clip.split} overlaps {other.id} in {split}"
-        if clip.split not in latest or end > latest[clip.split][0]:
-            latest[clip.split] = end, clip, footage.digest
+def _overlaps(clips: list[Clip], footage: list[Footage]) -> Iterator[str]:
+    """Clips that show the same signing in two splits. Those that are the very same have been reported already."""
+    for first, second in overlapping_pairs([item.span for item in footage]):
+        other = clips[first]
+        clip = clips[second]
+        if other.split != clip.split and footage[first].digest != footage[second].digest:
+            yield f"{clip.origin}: {clip.id} in {clip.split} overlaps {other.id} in {other.split}"
 
 
 def _examine_all(sources: list[Source], cache_dir: Path, workers: int) -> dict[Source, Examined | InputError]:
@@ -127,5 +123,7 @@ def _examine(source: Source, cache: dict[str, Examined]) -> Examined:
         for name in files:
             with Path(name).open("rb") as file:
                 digests.append(hashlib.file_digest(file, "sha256").digest())
+        if source.path.is_dir():
+            outline = outline._replace(content=digest_of(digests))
         cache[signature] = digest_of((digests, outline.fps)), outline
     return cache[signature][0], Outline(*cache[signature][1])

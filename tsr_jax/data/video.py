@@ -1,15 +1,17 @@
 """Reading a video file or a folder of frames as the squares that a model sees, and checking one beforehand."""
 
 import functools
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tsr_jax.data.clips import Source
-from tsr_jax.data.container import clock_origin, nominal_rate, open_video, packets
+from tsr_jax.data.container import Packets, clock_origin, nominal_rate, open_video
 from tsr_jax.data.frame_folder import list_frames, read_image
-from tsr_jax.data.pictures import LazyPicture, read_picture_stretches, read_pictures, upright_pixel_aspect
+from tsr_jax.data.orientation import orientation_of
+from tsr_jax.data.pictures import LazyPicture, read_picture_stretches, read_pictures
 from tsr_jax.data.preprocess import Preprocessing
 from tsr_jax.data.reframing import Reframer
 from tsr_jax.errors import InputError
@@ -25,6 +27,8 @@ class Outline(NamedTuple):
     width: int  # of the upright picture
     height: int
     pixel_aspect: float
+    content: str = ""  # a digest of a file's encoded frames
+    is_irregular: bool = False  # as in `Footage`
 
 
 def read_frames(source: Source, preprocessing: Preprocessing, announce: bool = False) -> Iterator[LazyFrame]:
@@ -57,16 +61,25 @@ def probe(source: Source) -> Outline:
         height, width, _ = read_image(frames[0]).shape
         return Outline(source.folder_fps, len(frames) / source.folder_fps, width, height, 1.0)
     with open_video(source.path) as (container, stream):
+        packets = Packets(source.path, container, stream)
         decoded: list[Any] = []
-        times = []
-        for packet in packets(source.path, container, stream):
+        stamps = []
+        content = hashlib.sha256()
+        for packet in packets:
             decoded = decoded or packet.decode()
             if packet.size:
-                times.append(packet.pts)
+                stamps.append(packet.pts)
+                content.update(packet)
         if not decoded:
             raise InputError(f"{source.path}: holds no frame that can be decoded")
-        rate, known = nominal_rate(stream), [time for time in times if time is not None]
-        last = float(max(known) * stream.time_base) - clock_origin(container) if known else (len(times) - 1) / rate
-        turns = round(decoded[0].rotation / 90)
-        width, height = (decoded[0].height, decoded[0].width) if turns % 2 else (decoded[0].width, decoded[0].height)
-        return Outline(rate, last + 1 / rate, width, height, upright_pixel_aspect(stream, turns))
+        rate = nominal_rate(stream)
+        if known := [stamp for stamp in stamps if stamp is not None]:
+            seconds = float(max(known) * stream.time_base) - clock_origin(container) + 1 / rate
+        else:
+            seconds = len(stamps) / rate
+        orientation = orientation_of(decoded[0])
+        sides = (decoded[0].width, decoded[0].height)
+        width, height = sides[::-1] if orientation.transposed else sides
+        pixel_aspect = orientation.pixel_aspect(float(stream.sample_aspect_ratio or 1))
+        is_irregular = packets.is_irregular or orientation.is_mirror_image
+        return Outline(rate, seconds, width, height, pixel_aspect, content.hexdigest()[:20], is_irregular)

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,16 @@ import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from tsr_jax.data.framing import Box, Framing
+from tsr_jax.data.history import History, read_history
 from tsr_jax.data.motion import MOVE_LEVELS
 from tsr_jax.data.preprocess import Preprocessing
 from tsr_jax.errors import InputError
-from tsr_jax.files import read_versioned, write_atomically, write_json
+from tsr_jax.files import read_json, read_versioned, resolved, write_atomically, write_json
 from tsr_jax.inference.tensors import read_safetensors
 from tsr_jax.models.backbone import Variables
 from tsr_jax.models.catalog import BASELINES, DENSE, LEARNED, Architecture, Method, TrainedUpsampler
 
-FORMAT = 1
+FORMAT = 2
 MAX_FACTOR = 64
 
 
@@ -32,7 +33,8 @@ class Model:
     upsamplers: dict[Method, TrainedUpsampler] = field(default_factory=dict)  # by `Method.key`
     own: Method = DENSE  # what it predicts with unless told otherwise
     beam_width: int = 10
-    trained_on: frozenset[str] = frozenset()  # fingerprints of videos, which may then never count as dev or test
+    history: History = field(default_factory=History)
+    join: int = 1  # how many sentences it read end to end in training
     sentence_frames: int = 300  # the longest training clip; by default PHOENIX's
     move_levels: float = MOVE_LEVELS  # less change than this is rest
 
@@ -45,13 +47,19 @@ class Model:
 
     def choose(self, factor: int | None = None, name: str | None = None) -> Method:
         """The method for this factor: that of this name, or else the model's own, or else any that it has learned."""
-        factor = self.own.factor if factor is None else factor
+        known = (DENSE.name, *BASELINES, *LEARNED)
+        if name is not None and name not in known:
+            raise InputError(f"There is no method {name!r}. Choose from {', '.join(known)}")
+        if factor is None and name and name != DENSE.name and self.own == DENSE:
+            raise InputError(f"The method {name} needs a factor above 1, and this model's own is 1. Give one")
+        if factor is None:
+            factor = 1 if name == DENSE.name else self.own.factor
+        if not 1 <= factor <= MAX_FACTOR:
+            raise InputError(f"The factor must be 1 to {MAX_FACTOR}")
         if factor == 1:
             return DENSE
-        if name not in (None, *BASELINES, *LEARNED) or not 1 < factor <= MAX_FACTOR:
-            raise InputError(
-                f"The factor must be 1 to {MAX_FACTOR}, and the method one of {', '.join(BASELINES + LEARNED)}"
-            )
+        if name == DENSE.name:
+            raise InputError(f"The method dense reads every frame, so it takes no factor of {factor}")
         names = [name] if name else sorted(LEARNED, key=lambda learned: learned != self.own.name)
         for method in filter(self.can_run, (Method(each, factor) for each in names)):
             return method
@@ -94,7 +102,8 @@ def describe(model: Model) -> dict[str, Any]:
         "sentence_frames": model.sentence_frames,
         "move_levels": model.move_levels,
         "vocabulary": list(model.vocabulary),
-        "trained_on": sorted(model.trained_on),
+        "join": model.join,
+        "history": model.history.describe(),
     }
 
 
@@ -102,9 +111,23 @@ def read_description(record: dict[str, Any]) -> Model:
     """The model that `describe` recorded, without weights."""
     architecture = Architecture(**record["architecture"])
     preprocessing = _read_preprocessing(**record["preprocessing"])
-    vocabulary, trained_on = tuple(record["vocabulary"]), frozenset(record["trained_on"])
-    numbers = {name: record[name] for name in ("beam_width", "sentence_frames", "move_levels")}
-    return Model(architecture, vocabulary, preprocessing, {}, trained_on=trained_on, **numbers)
+    numbers = {name: record[name] for name in ("beam_width", "sentence_frames", "move_levels", "join")}
+    history = read_history(record["history"])
+    return Model(architecture, tuple(record["vocabulary"]), preprocessing, {}, history=history, **numbers)
+
+
+def upgrade_description(description: dict[str, Any], run: dict[str, Any]) -> dict[str, Any]:
+    """Format 1's description as format 2's. `run` is the `run.json` of that same model, or empty."""
+    # Only the paper's configs and `import` squash frames, and only they read single sentences by default.
+    join = 1 if description["preprocessing"]["fit"] == "squash" else 2
+    if run and run["settings"]["stage1.epochs"]:
+        join = min(run["settings"]["stage1.join"], run["settings"]["stage1.batch_size"])
+    digests = {clip["video"]: clip["split"] for clip in run.get("corpus", {}).values()}
+    digests |= dict.fromkeys(description["trained_on"], "train")
+    architecture = Architecture(**description["architecture"])
+    architecture = replace(architecture, long_even_convolutions=not architecture.is_built_in)
+    history = History(digests=digests).describe()
+    return description | {"join": join, "history": history, "architecture": asdict(architecture)}
 
 
 def save_model(model: Model, folder: Path) -> None:
@@ -147,6 +170,8 @@ def load_model(folder: Path) -> Model:
         return {"batch_stats": {}, **unflatten_dict(read_safetensors(folder / Path(entry["weights"]).name), sep="/")}
 
     try:
+        if record["format"] == 1:
+            record = upgrade_description(record, _first_format_run(folder, record))
         upsamplers = {
             Method(entry["method"], entry["factor"]): TrainedUpsampler(entry["block"], weights(entry))
             for entry in record["upsamplers"]
@@ -159,3 +184,20 @@ def load_model(folder: Path) -> Model:
         return Model(**vars(read_description(record)) | parts)
     except (KeyError, TypeError) as error:
         raise InputError(f"{folder / 'model.json'}: an entry is missing or wrong ({error})") from error
+
+
+def _first_format_run(folder: Path, record: dict[str, Any]) -> dict[str, Any]:
+    """The record of the run that made this model, if the model is still in its work directory."""
+    file = resolved(folder).parent / "run.json"
+    run = read_json(file) if file.is_file() else {}
+    return run if run.get("model", {}).get("trained_on") == record["trained_on"] else {}
+
+
+def saved_digests(folder: Path) -> dict[Method, str]:
+    """The `weights_digest` of a saved model's upsamplers, and under DENSE of its backbone. Empty if there is none."""
+    if not (folder / "model.json").exists():
+        return {}
+    record = read_versioned(folder / "model.json", FORMAT)
+    files = {Method(entry["method"], entry["factor"]): entry["weights"] for entry in record["upsamplers"]}
+    files[DENSE] = record["weights"]
+    return {key: Path(file).stem.rpartition("-")[2] for key, file in files.items()}

@@ -16,6 +16,8 @@ from tsr_jax.errors import InputError
 
 FORMATS = ("text", "json", "ctm", "vtt", "srt", "eaf")
 ONE_PER_VIDEO = ("vtt", "srt", "eaf")
+# These put all of a video's glosses on one timeline, where an input that is named twice would double them.
+ONE_TIMELINE = ("ctm", *ONE_PER_VIDEO)
 
 MIN_CUE_MS = 1000
 MAX_CUE_MS = 5000

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tsr_jax.data.clips import Source
-from tsr_jax.data.motion import MOVE_SECONDS, largest_change, motion_of, thumbnail
+from tsr_jax.data.motion import motion_of, thumbnail
 from tsr_jax.data.preprocess import Preprocessing
 from tsr_jax.data.sampling import follow_motion
 from tsr_jax.data.video import LazyFrame, read_frames, read_stretches
 from tsr_jax.errors import InputError
 from tsr_jax.inference.folder import Model
+from tsr_jax.inference.rest import MoveFinder
 from tsr_jax.models.catalog import Method
 
 MAX_HOURS = 24
@@ -36,7 +37,10 @@ def kept_of(pictures: Sequence[np.ndarray] | np.ndarray, method: Method) -> list
 
 def read_pieces(source: Source, model: Model, method: Method, size: int) -> Iterator[np.ndarray | Piece | InputError]:
     """The frames kept, with a piece after each `size` frames. A fault ends the stream."""
-    preprocessing, piece, stop, looked, before = model.preprocessing, None, 0, 0, None
+    preprocessing = model.preprocessing
+    finder = MoveFinder(preprocessing.size, preprocessing.fps, model.move_levels)
+    piece = None
+    stop = 0
 
     def kept(frames: Iterator[tuple[int, LazyFrame]]) -> Iterator[tuple[int, np.ndarray]]:
         nonlocal stop
@@ -61,12 +65,12 @@ def read_pieces(source: Source, model: Model, method: Method, size: int) -> Iter
             for index, picture in kept(frames):
                 yield picture
                 piece.positions.append(index)
-                if before is None or index - looked >= MOVE_SECONDS * preprocessing.fps:
-                    now = thumbnail(picture)
-                    if before is not None and largest_change(before, now) >= model.move_levels:
-                        piece.moves.append((looked, index))
-                    looked, before = index, now
+                finder.see(index, picture)
+            piece.moves.extend(finder.take_moves())
         if piece:
+            if not finder.has_compared:
+                # One look at a clip cannot tell that it is still.
+                piece.moves.append((0, stop - 1))
             yield piece._replace(stop=stop, last=True)
     except (InputError, OSError) as error:
         yield _as_input_error(error)

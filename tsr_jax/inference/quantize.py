@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import timeit
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,18 +13,22 @@ import jax
 import numpy as np
 
 from tsr_jax.ctc.decode import decode
-from tsr_jax.data.clips import Source
-from tsr_jax.data.manifest import is_manifest
+from tsr_jax.data.clips import Clip, Corpus, Source
+from tsr_jax.data.manifest import Layout, is_manifest
 from tsr_jax.data.parallel import in_order
 from tsr_jax.data.readers import RELEASES, read_corpus
+from tsr_jax.data.splits import TooFewToSplit, split_corpus
+from tsr_jax.data.survey import survey
 from tsr_jax.data.video import read_frames
+from tsr_jax.defaults import default_config
 from tsr_jax.errors import InputError, raise_faults
+from tsr_jax.files import cache_dir
 from tsr_jax.inference.extraction import as_chunk, chunk_size
 from tsr_jax.inference.folder import Model
 from tsr_jax.inference.pieces import kept_of
 from tsr_jax.inference.recognizer import Recognizer
 from tsr_jax.models.int8 import observe, quantise
-from tsr_jax.progress import progress_bar
+from tsr_jax.progress import log, progress_bar
 from tsr_jax.scoring.alignment import align
 
 # Ranges settle long before these.
@@ -45,22 +50,37 @@ class Report(NamedTuple):
     glosses: int
 
 
-def calibration_sources(inputs: Sequence[Source], reader: str | None) -> list[Source]:
+def calibration_sources(model: Model, inputs: Sequence[Source], reader: str | None, layout: Layout) -> list[Source]:
     """An even choice among the clips named, and the training clips of the corpora named."""
     if reader and reader not in RELEASES:
         raise InputError(f"--reader={reader}: choose from {', '.join(RELEASES)}")
     sources = []
     for source in inputs:
-        if reader or is_manifest(source.path):
-            corpus = read_corpus(reader or "manifest", str(source.path), Path(), source.folder_fps)
-            raise_faults("The corpus", corpus.faults)
-            training = [clip.source for clip in corpus.clips if clip.split in ("", "train")]
-            sources += [replace(each, reframe=source.reframe) for each in training]
-        else:
+        if not (reader or is_manifest(source.path)):
             sources.append(source)
+            continue
+        fps = source.folder_fps or model.preprocessing.fps
+        for clip in _training_clips(model, read_corpus(reader or "manifest", str(source.path), Path(), fps, layout)):
+            sources.append(replace(clip.source, crop=clip.source.crop or source.crop, reframe=source.reframe))
     if not sources:
         raise InputError(f"{inputs[0].path}: has no training clip to calibrate on")
-    return sources[:: -(-len(sources) // MAX_CLIPS)]
+    return sources[:: math.ceil(len(sources) / MAX_CLIPS)]
+
+
+def _training_clips(model: Model, corpus: Corpus) -> list[Clip]:
+    """Those that were not held out from the model, and that `evaluate` would not hold out."""
+    raise_faults("The corpus", corpus.faults)
+    clips = corpus.clips
+    if not corpus.release:
+        footage = survey(corpus, cache_dir(), math.inf, workers=0)
+        shares = default_config().data
+        try:
+            clips = split_corpus(corpus, footage, shares.dev_share, shares.test_share, model.history).clips
+        except TooFewToSplit:
+            log.info("The corpus has nothing to hold out, so all of its clips that may be in train are used.")
+        earlier = model.history.splits_of(footage)
+        clips = [clip for clip, split in zip(clips, earlier, strict=True) if split in ("", "train")]
+    return [clip for clip in clips if clip.split in ("", "train")]
 
 
 def _clips(model: Model, sources: Sequence[Source], description: str) -> Iterator[Kept]:

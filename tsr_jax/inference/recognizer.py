@@ -23,13 +23,14 @@ from tsr_jax.inference.pieces import kept_of, read_pieces, read_whole
 from tsr_jax.inference.timing import stitch, widen
 from tsr_jax.inference.windows import Windows
 from tsr_jax.models.catalog import Method, create_backbone
-from tsr_jax.progress import progress_bar
+from tsr_jax.progress import log, progress_bar
 from tsr_jax.runtime import compute_dtype
 
 # The most that is read as one sentence: attention takes memory in the square of its length.
 MAX_FRAMES = 9000
 # A window's length, in longest training clips.
 WINDOW_SENTENCES = 1.5
+MAX_RESTS_NAMED = 50
 
 
 class Recognizer:
@@ -98,12 +99,14 @@ class Recognizer:
         """Takes one source's pieces from the stream."""
         fps, previous_stop = self.model.preprocessing.fps, 0
         glosses: list[Gloss] = []
+        skipped = []
         first, _ = source.frame_range(fps)
         with progress_bar(None, source.path.name, "frame") as bar:
             for piece, features in pieces:
                 if isinstance(piece, InputError):
                     return piece
                 for window in windows.add(piece, features):
+                    skipped.append((previous_stop, window.start))
                     count = window.stop - window.start
                     reading = self.network.read(window.features, window.positions, count, method)
                     found = self.transcribe(reading, count, first + window.start)
@@ -113,6 +116,7 @@ class Recognizer:
                     break
                 bar.total = bar.total or round((stated_seconds(source.path) or 0) * fps)
                 bar.update(piece.stop - bar.n)
+        _report_rests(source, [*skipped, (previous_stop, piece.stop)], fps)
         return Transcript(str(source.path), glosses, first / fps, (first + piece.stop) / fps)
 
     def align_all(self, clips: Sequence[tuple[Source, Sequence[str]]], method: Method) -> list[Transcript | InputError]:
@@ -184,6 +188,15 @@ class Recognizer:
             raise InputError(
                 f"This model takes frames of {self.frame_size} px a side, not {frames.shape[1:3]}"
             ) from error
+
+
+def _report_rests(source: Source, gaps: Sequence[tuple[int, int]], fps: float) -> None:
+    """`gaps` run from each window's stop to the next one's start, in frames. Windows that overlap leave none."""
+    rests = [(source.start + start / fps, source.start + stop / fps) for start, stop in gaps if start < stop]
+    if rests:
+        seconds = sum(stop - start for start, stop in rests)
+        listing = name_some([f"{start:.1f} to {stop:.1f} s" for start, stop in rests], MAX_RESTS_NAMED)
+        log.warning(f"{source.path}: skipped {seconds:.1f} s in which nothing moves: {listing}")
 
 
 def _only(results: Iterable[Transcript | InputError]) -> list[Gloss]:

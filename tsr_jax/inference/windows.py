@@ -34,7 +34,7 @@ class Windows:
         self._features.extend(features)
         if piece.last and piece.stop <= self._longest:
             # A clip like those in training is read as they were, with its still ends.
-            if piece.moves or piece.stop < self._rest:
+            if piece.moves:
                 yield self._window(piece.stop)
             return
         for before, after in piece.moves:

@@ -16,13 +16,17 @@ BEFORE_ADDED = {
     ),
     **dict.fromkeys(("stage1.epoch_frames", "stage2.epoch_frames", "stage1.warmup_epochs", "stage2.warmup_epochs"), 0),
     "data.reframe": False,
+    "data.columns": "",
+    "data.gloss_separator": "",
+    "model.keep_glosses": False,
     "model.frozen_stages": 0,
     "model.frozen_statistics": False,
     "stage1.extractor_rate": 1.0,
 }
-# These say where files are, or how to use the machine, so they follow the command and not the run.
+# These say where files are, how they are laid out, or how to use the machine. They follow the command, not the run.
 OF_THE_MACHINE = {
     *("data.source", "data.dir", "model.pretrained_file"),
+    *("data.columns", "data.gloss_separator", "data.gloss_tiers"),
     *("data.workers", "data.max_seconds", "save_minutes", "stage1.shapes", "stage2.shapes", "stage1.remat"),
 }
 # A run records what these files hold, and not their paths.
@@ -57,3 +61,10 @@ def as_started(request: Request, record: Mapping[str, Any]) -> Request:
     for name, value in kept.items():
         config.update_from_flattened_dict({name: tuple(value) if isinstance(value, list) else value})
     return replace(request, config=config.lock())
+
+
+def recorded_splits(record: Mapping[str, Any], data: ConfigDict) -> dict[str, str]:
+    """The splits of a run's clips by id, unless other shares are now asked for."""
+    if not record or any(record["settings"][f"data.{name}"] != data[name] for name in ("dev_share", "test_share")):
+        return {}
+    return {clip: entry["split"] for clip, entry in record["corpus"].items()}

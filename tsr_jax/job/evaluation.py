@@ -11,6 +11,7 @@ import numpy as np
 from tsr_jax.data.clips import Corpus
 from tsr_jax.data.parallel import chained
 from tsr_jax.data.sampling import follow_motion
+from tsr_jax.data.splits import describe_signers
 from tsr_jax.data.store import Store
 from tsr_jax.data.survey import digest_of
 from tsr_jax.files import read_json, remove_tree, write_atomically, write_json
@@ -90,8 +91,13 @@ def evaluate(
             rows += map(_summary, files.values())
 
     dense = {row["split"]: row["wer"] for row in rows if row["method"] == "dense"}
+    signers = {split: describe_signers(corpus.clips, split) for split in dense if split != "train"}
     for row in rows:
-        row.update({"werd": werd(row["wer"], dense[row["split"]])}, **({"synthetic": True} if corpus.synthetic else {}))
+        row["werd"] = werd(row["wer"], dense[row["split"]])
+        if corpus.synthetic:
+            row["synthetic"] = True
+        elif row["split"] in signers:
+            row["signers"] = signers[row["split"]]
     write_results(workdir, rows)
     return rows
 
@@ -134,6 +140,7 @@ def format_table(rows: Sequence[Row]) -> str:
             f"   {row['sub']}/{row['del']}/{row['ins']} of {row['words']}   {row.get('variant', '')}".rstrip()
         )
     lines.append(f"WER and WERD are in percent, under the {rows[0]['protocol']} protocol.")
+    lines += dict.fromkeys(row["signers"] for row in rows if "signers" in row)
     if rows[0].get("synthetic"):
         lines.append("The corpus is synthetic: these scores say nothing about real signing.")
     if rows[0]["split"] == "train":

@@ -1,16 +1,17 @@
 """Everything that a job reads and checks before it touches its work directory."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tsr_jax.data.history import History
 from tsr_jax.errors import InputError, name_some
 from tsr_jax.files import as_path
-from tsr_jax.inference.folder import Model
-from tsr_jax.job.continuing import as_started
+from tsr_jax.inference.folder import Model, read_description
+from tsr_jax.job.continuing import as_started, recorded_splits
 from tsr_jax.job.prepare import CheckedCorpus, check_corpus
-from tsr_jax.job.start import load_start
+from tsr_jax.job.start import check_fit, load_start
 from tsr_jax.job.summary import summarise
 from tsr_jax.job.workdir import Workdir
 from tsr_jax.models.catalog import Architecture, create_backbone, temporal_class
@@ -26,6 +27,7 @@ class Inputs:
     code: Mapping[str, Any]
     start: Model | None  # the model in `init`
     checked: CheckedCorpus
+    record: Mapping[str, Any]  # of the run that this job continues, or empty
 
     def prepare(self) -> str:
         """Stores the frames, and gives a summary of the corpus."""
@@ -39,9 +41,8 @@ class Inputs:
         config, start, vocabulary = self.request.config, self.start, self.checked.corpus.vocabulary()
         if not vocabulary:
             raise InputError(f"{config.data.source}: has no clip in the train split")
-        if start:
-            self.checked.refuse_leaks(start.trained_on, config.init)
-        trained_on = self.checked.digests("train") | (start.trained_on if start else frozenset())
+        history = start.history if start else History()
+        self.checked.refuse_leaks(history, config.init)
 
         if start and not config.stage1.epochs:
             if unknown := sorted(set(vocabulary) - set(start.vocabulary)):
@@ -51,36 +52,68 @@ class Inputs:
                 )
             model = start
         else:
-            configured = Architecture(config.model.base, config.model.extractor, config.model.width)
-            model = Model(start.architecture if start else configured, vocabulary, self.checked.preprocessing, {})
-            model = replace(model, sentence_frames=self.checked.longest_training_clip())
+            if start and config.model.keep_glosses:
+                vocabulary = tuple(sorted({*vocabulary, *start.vocabulary}))
+            model = Model(
+                self._architecture(),
+                vocabulary,
+                self.checked.preprocessing,
+                variables={},
+                join=min(config.stage1.join, config.stage1.batch_size, len(self.checked.corpus.indices("train"))),
+                sentence_frames=self.checked.longest_training_clip(),
+            )
+            if start:
+                check_fit(model, start, self.code)
+                _log_vocabulary(model.vocabulary, start.vocabulary, self.checked.corpus.vocabulary())
 
         backbone = create_backbone(model.architecture, model.classes, self.code)
         if not model.architecture.is_built_in:
             check_isolation(backbone, model.preprocessing.size, config.model.code)
-        return replace(model, beam_width=config.beam_width, trained_on=trained_on)
+        return replace(model, beam_width=config.beam_width, history=self.checked.added_to(history))
+
+    def _architecture(self) -> Architecture:
+        if self.start:
+            return self.start.architecture
+        model = self.request.config.model
+        is_long = bool(self.record) and read_description(self.record["model"]).architecture.long_even_convolutions
+        return Architecture(model.base, model.extractor, model.width, is_long)
+
+
+def _log_vocabulary(new: Sequence[str], old: Sequence[str], shown: Sequence[str]) -> None:
+    kept = set(new) & set(old)
+    line = f"Keeping {len(kept)} of the model's {len(old)} glosses, and adding {len(new) - len(kept)}."
+    if unseen := sorted(kept - set(shown)):
+        line += f" This corpus never shows {len(unseen)} of them, which training may weaken: {name_some(unseen)}"
+    log.info(line)
 
 
 def open_inputs(request: Request, workdir: Path) -> Inputs:
     code = load_code(request.config.model.code)
-    init = request.config.init
     record = Workdir(workdir).started_record()
-    if not init:
-        request = as_started(request, record)
-        return Inputs(request, code, None, check_corpus(request.config.data, workdir))
-
-    start = load_start(as_path(init), code)
+    start = load_start(as_path(request.config.init), code) if request.config.init else None
+    request = as_started(_starting_from(start, request) if start else request, record)
+    config = request.config
     # A frozen model must see frames as it did in training.
-    fixed = None if request.config.stage1.epochs else start.preprocessing
-    inherited = {f"model.{name}": value for name, value in asdict(start.architecture).items()}
-    inherited |= {
-        f"data.{name}": value for name, value in (asdict(fixed) if fixed else {}).items() if name != "framing"
-    }
-    for name in inherited.keys() & request.overrides.keys():
-        if request.config[name] != inherited[name]:
-            raise InputError(f"--config.{name} conflicts with the model in init, which has {inherited[name]}")
-    log.info(f"Starting from {init}, which sets " + ", ".join(f"{name}={value}" for name, value in inherited.items()))
-    # Its base model brings its own loss and recipe.
-    config = load_request(request.argument, {**request.overrides, "model.base": start.architecture.base}).config
-    request = as_started(replace(request, config=config), record)
-    return Inputs(request, code, start, check_corpus(request.config.data, workdir, fixed))
+    fixed = start.preprocessing if start and not config.stage1.epochs else None
+    history = start.history if start else History()
+    checked = check_corpus(config.data, workdir, fixed, history, recorded_splits(record, config.data))
+    return Inputs(request, code, start, checked, record)
+
+
+def _starting_from(start: Model, request: Request) -> Request:
+    """The request with the model's recipe, and with its frame size and rate unless the user chose others."""
+    frames = start.preprocessing
+    binding = {f"model.{name}": getattr(start.architecture, name) for name in ("base", "extractor", "width")}
+    defaults = {"data.size": frames.size, "data.margin": frames.margin, "data.fps": frames.fps}
+    if request.config.stage1.epochs:
+        defaults = {name: value for name, value in defaults.items() if name not in request.chosen}
+    else:
+        binding |= defaults | {"data.fit": frames.fit, "data.interpolation": frames.interpolation}
+        defaults = {}
+    for name in binding.keys() & request.overrides.keys():
+        if request.config[name] != binding[name]:
+            raise InputError(f"--config.{name} conflicts with the model in init, which has {binding[name]}")
+    listing = ", ".join(f"{name}={value}" for name, value in (binding | defaults).items())
+    log.info(f"Starting from {request.config.init}, which sets {listing}")
+    changes = {name: str(value) for name, value in defaults.items()} | {"model.base": start.architecture.base}
+    return replace(request, config=load_request(request.argument, {**request.overrides, **changes}).config)

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,12 +11,14 @@ from ml_collections import ConfigDict
 from tsr_jax.data.clips import SPLITS, Corpus
 from tsr_jax.data.elan import holds_only_elan, read_elan
 from tsr_jax.data.framing import Framing
+from tsr_jax.data.history import Footage, History
+from tsr_jax.data.manifest import Layout
 from tsr_jax.data.preprocess import Preprocessing
 from tsr_jax.data.readers import RELEASES, read_corpus
 from tsr_jax.data.reframing import measure_framing
-from tsr_jax.data.splits import assign_splits
+from tsr_jax.data.splits import split_corpus
 from tsr_jax.data.store import Store, count_other_shapes, prepare_store
-from tsr_jax.data.survey import Footage, survey
+from tsr_jax.data.survey import survey
 from tsr_jax.errors import InputError, name_some
 from tsr_jax.files import as_path, local_dir, resolved
 from tsr_jax.progress import log
@@ -39,16 +42,16 @@ class CheckedCorpus:
         seconds = max(self.footage[index].seconds for index in self.corpus.indices("train"))
         return math.ceil(seconds * self.preprocessing.fps)
 
-    def digests(self, *splits: str) -> frozenset[str]:
-        """The fingerprints of these splits' videos."""
-        return frozenset(self.footage[index].digest for split in splits for index in self.corpus.indices(split))
+    def added_to(self, history: History) -> History:
+        return history.with_corpus([clip.split for clip in self.corpus.clips], self.footage)
 
-    def refuse_leaks(self, trained_on: frozenset[str], model: str) -> None:
-        """Raises an error if a model was trained on videos that are now held out."""
-        leaked = trained_on & self.digests("dev", "test")
-        if names := [
-            clip.id for clip, item in zip(self.corpus.clips, self.footage, strict=True) if item.digest in leaked
-        ]:
+    def leaks(self, history: History) -> list[str]:
+        """The ids of the dev and test clips that a model was trained on, in whole or in part."""
+        earlier = zip(self.corpus.clips, history.splits_of(self.footage), strict=True)
+        return [clip.id for clip, split in earlier if split == "train" and clip.split != "train"]
+
+    def refuse_leaks(self, history: History, model: str) -> None:
+        if names := self.leaks(history):
             raise InputError(
                 f"The model in {model} was trained on {len(names)} of the dev and test clips, so their scores would be "
                 f"too good: {name_some(names)}. Put them in train with a split column"
@@ -58,14 +61,22 @@ class CheckedCorpus:
         return prepare_store(self.corpus.clips, self.footage, self.preprocessing, as_path(data.dir), data.workers)
 
 
-def check_corpus(data: ConfigDict, workdir: Path, preprocessing: Preprocessing | None = None) -> CheckedCorpus:
-    """Reads, checks and splits the corpus. A trained model's `preprocessing` takes the place of the config's."""
+def check_corpus(
+    data: ConfigDict, workdir: Path, preprocessing: Preprocessing | None, history: History, recorded: Mapping[str, str]
+) -> CheckedCorpus:
+    """Reads, checks and splits the corpus.
+
+    A trained model's `preprocessing` takes the place of the config's. Clips that are given no split keep the one that
+    a run has `recorded`, or else that of the model's `history`.
+    """
     data_dir = local_dir(as_path(data.dir))
     if data.source and (data.reader == "elan" or (data.reader not in RELEASES and holds_only_elan(Path(data.source)))):
         tiers = [tier.strip() for tier in data.gloss_tiers.split(",") if tier.strip()]
         corpus = read_elan(Path(data.source), tiers, data.sentence_tier, data.pause)
     else:
-        corpus = read_corpus(data.reader, data.source, data_dir, data.folder_fps)
+        corpus = read_corpus(
+            data.reader, data.source, data_dir, data.folder_fps, Layout(data.columns, data.gloss_separator)
+        )
     for flag, folder in (("--config.data.dir", data_dir), ("--workdir", workdir)):
         if corpus.release and resolved(folder).is_relative_to(corpus.release.resolve()):
             raise InputError(f"{folder} lies inside the corpus, which is never written to. Choose another with {flag}")
@@ -75,8 +86,9 @@ def check_corpus(data: ConfigDict, workdir: Path, preprocessing: Preprocessing |
 
     # In order of id, so that sorting a manifest's rows changes nothing.
     order = sorted(range(len(footage)), key=lambda index: corpus.clips[index].id)
-    clips = assign_splits([corpus.clips[index] for index in order], data.dev_share, data.test_share)
-    corpus, footage = replace(corpus, clips=clips), [footage[index] for index in order]
+    corpus = replace(corpus, clips=[corpus.clips[index] for index in order])
+    footage = [footage[index] for index in order]
+    corpus = split_corpus(corpus, footage, data.dev_share, data.test_share, history, recorded)
     if preprocessing is None:
         fps = data.fps or min(statistics.median_low(item.fps for item in footage), data.max_fps)
         preprocessing = Preprocessing(data.size, data.margin, data.fit, data.interpolation, fps)
@@ -95,9 +107,15 @@ def check_corpus(data: ConfigDict, workdir: Path, preprocessing: Preprocessing |
             f"{others} of the {len(footage)} clips have another shape than {preprocessing.framing.aspect:.2f}:1, the "
             "commonest in training. Each is cut or padded to it, keeping all that moves (data.reframe)."
         )
-    if not corpus.release and any(clip.source.path.is_dir() for clip in clips):
+    if not corpus.release and any(clip.source.path.is_dir() for clip in corpus.clips):
         log.info(f"Folders of frames are taken to be at {data.folder_fps:g} fps (data.folder_fps).")
-    return CheckedCorpus(corpus, footage, preprocessing)
+    checked = CheckedCorpus(corpus, footage, preprocessing)
+    if recorded and not corpus.release and (leaks := checked.leaks(checked.added_to(History()))):
+        log.warning(
+            f"This run's splits hold out {name_some(leaks)}, which overlap training clips, so its scores are too good. "
+            "A new work directory gets splits without that."
+        )
+    return checked
 
 
 def _training_framing(corpus: Corpus, footage: list[Footage], fps: float, workers: int) -> Framing | None:

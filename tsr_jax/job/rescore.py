@@ -9,7 +9,7 @@ from tsr_jax.hosts import on_leader
 from tsr_jax.inference.folder import load_model, weights_digest
 from tsr_jax.inference.recognizer import Recognizer
 from tsr_jax.job.claim import claim
-from tsr_jax.job.continuing import as_started
+from tsr_jax.job.continuing import as_started, recorded_splits
 from tsr_jax.job.evaluation import Row, evaluate
 from tsr_jax.job.prepare import check_corpus
 from tsr_jax.job.workdir import Workdir, list_changes
@@ -22,12 +22,12 @@ def rescore(request: Request, path: Path, model_path: Path | None) -> list[Row]:
     """Scores the work directory's own model, or the one at `model_path`."""
     log.info(f"Work directory: {path}")
     own = model_path is None or resolved(model_path) in (resolved(path), resolved(path / "model"))
-    if own:
-        request = as_started(request, Workdir(path).record)
+    record = Workdir(path).record if own else {}
+    request = as_started(request, record)
     config = request.config
     model = replace(load_model(model_path or path), beam_width=config.beam_width)
     recognizer = Recognizer(model, load_code(config.model.code), config.precision)
-    checked = check_corpus(config.data, path, model.preprocessing)
+    checked = check_corpus(config.data, path, model.preprocessing, model.history, recorded_splits(record, config.data))
     settings = {"beam_width": config.beam_width, "precision": config.precision}
     factors = [config.factor] if "factor" in request.overrides else []
 
@@ -38,7 +38,8 @@ def rescore(request: Request, path: Path, model_path: Path | None) -> list[Row]:
         if changes := workdir.setting_changes(settings) + workdir.corpus_changes(checked.fingerprint()):
             raise InputError(f"{path} holds results for another corpus or setting:\n{list_changes(changes)}\n{advice}")
         factors.append(workdir.record["settings"]["factor"])
-    checked.refuse_leaks(model.trained_on, str(model_path or path))
+    else:
+        checked.refuse_leaks(model.history, str(model_path))
 
     with claim(path, "run.json" if own else "scored.json"):
         if not own:

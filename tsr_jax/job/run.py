@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import jax
 
-from tsr_jax.files import read_json, remove_tree
+from tsr_jax.files import remove_tree
 from tsr_jax.hosts import on_leader
-from tsr_jax.inference.folder import Model, save_model, weights_digest
+from tsr_jax.inference.folder import Model, save_model, saved_digests, weights_digest
 from tsr_jax.inference.recognizer import Recognizer
 from tsr_jax.job.claim import claim
 from tsr_jax.job.estimate import log_cpu_estimate
@@ -17,12 +17,13 @@ from tsr_jax.job.evaluation import Row, evaluate, forget_results
 from tsr_jax.job.inputs import open_inputs
 from tsr_jax.job.stages import Stages
 from tsr_jax.job.workdir import Workdir
+from tsr_jax.models.backbone import Variables
 from tsr_jax.models.catalog import DENSE, Method, TrainedUpsampler
 from tsr_jax.progress import log
 from tsr_jax.runtime import compute_dtype
 from tsr_jax.settings import Request
 from tsr_jax.training.checkpoints import last_epoch
-from tsr_jax.training.loop import train
+from tsr_jax.training.loop import Stage, train
 
 
 class Outcome(NamedTuple):
@@ -38,19 +39,20 @@ def run(request: Request, path: Path, also: Sequence[Method] = ()) -> Outcome:
     log.info(f"Work directory: {path}. Running on {devices} in {dtype}.")
     inputs = open_inputs(request, path)
     config, checked, model = inputs.request.config, inputs.checked, inputs.plan_model()
+    asked = [Method(config.stage2.method, config.factor), *also]
+    upsamplers = [method.key for method in asked if method.factor > 1 and config.stage2.epochs]
 
     with claim(path, "run.json"):
         workdir = Workdir(path)
-        workdir.adopt(inputs.request, checked, model, inputs.start)
-        log_cpu_estimate(inputs, model, last_epoch(workdir.stage_dir()))
-        asked = [Method(config.stage2.method, config.factor), *also]
-        for method in asked:
-            if method.factor > 1 and config.stage2.epochs:
-                workdir.update_upsampler(method.key, epochs=config.stage2.epochs)
+        workdir.adopt(inputs.request, checked, model, inputs.start, upsamplers)
+        if not workdir.has_finished(DENSE, config.stage1.epochs):
+            log_cpu_estimate(inputs, model, last_epoch(workdir.stage_dir()))
+        for key in upsamplers:
+            workdir.update_upsampler(key, epochs=config.stage2.epochs)
         stages = Stages(config, checked.corpus, checked.store(config.data), inputs.code)
 
         if config.stage1.epochs:
-            variables = train(stages.one(model, inputs.start), workdir.stage_dir(), workdir.log_dir())
+            variables = _finish(stages.one(model, inputs.start), DENSE, workdir)
             model = replace(model, variables=variables, move_levels=stages.move_levels())
         model = _train_upsamplers(model, stages, workdir)
         model = replace(model, own=asked[0] if config.factor > 1 and model.can_run(asked[0]) else DENSE)
@@ -61,11 +63,21 @@ def run(request: Request, path: Path, also: Sequence[Method] = ()) -> Outcome:
         return Outcome(rows, recognizer, stages)
 
 
+def _finish(stage: Stage, key: Method, workdir: Workdir) -> Variables:
+    """The stage's weights. Once it has ended they come from `model/`, whatever has become of its checkpoints."""
+    if workdir.has_finished(key, stage.epochs):
+        log.info(f"{stage.name}: its {stage.epochs} epochs are done")
+        return workdir.saved_variables(key)
+    variables = train(stage, workdir.stage_dir(key), workdir.log_dir(key))
+    workdir.record_finished(weights_digest(variables), stage.epochs)
+    return variables
+
+
 def _train_upsamplers(model: Model, stages: Stages, workdir: Workdir) -> Model:
     """Gives `model` each upsampler asked for so far, redoing those of an earlier backbone."""
     _adopt_backbone(model, workdir)
     for key, entry in sorted(workdir.upsamplers.items()):
-        variables = train(stages.two(model, key, entry["epochs"]), workdir.stage_dir(key), workdir.log_dir(key))
+        variables = _finish(stages.two(model, key, entry["epochs"]), key, workdir)
         trained = TrainedUpsampler(stages.config.stage2.block, variables)
         model = replace(model, upsamplers={**model.upsamplers, key: trained})
     return model
@@ -74,10 +86,10 @@ def _train_upsamplers(model: Model, stages: Stages, workdir: Workdir) -> Model:
 @on_leader
 def _adopt_backbone(model: Model, workdir: Workdir) -> None:
     """Drops what belongs to another backbone, and saves this one so that it is usable while stage two runs."""
-    backbone, folder = weights_digest(model.variables), workdir.path / "model"
-    if not (folder / "model.json").exists() or backbone not in read_json(folder / "model.json")["weights"]:
+    backbone = weights_digest(model.variables)
+    if saved_digests(workdir.path / "model").get(DENSE) != backbone:
         forget_results(workdir.path)
-        save_model(replace(model, own=DENSE), folder)
+        save_model(replace(model, own=DENSE), workdir.path / "model")
     for key, entry in workdir.upsamplers.items():
         if entry["backbone"] != backbone:
             if workdir.stage_dir(key).exists():

@@ -163,6 +163,7 @@ class Stages:
                 settings.get("gradient_share", 1.0),
                 settings.get("loss") == "l2",
                 host_share(mesh),
+                backbone.temporal.steps,
             ),
             mesh=mesh,
             clip_ids=[corpus.clips[record].id for record in records],

@@ -17,7 +17,6 @@ from tsr_jax.job.workdir import Workdir
 from tsr_jax.models.backbone import Variables, backbone_shapes
 from tsr_jax.models.catalog import create_backbone
 from tsr_jax.models.resnet import DEPTHS
-from tsr_jax.progress import log
 from tsr_jax.training.checkpoints import Checkpoints, last_epoch
 
 
@@ -57,12 +56,23 @@ def with_imagenet(variables: Variables, extractor: str, file: str) -> Variables:
     return {collection: {**tree, "extractor": loaded[collection]} for collection, tree in variables.items()}
 
 
+def check_fit(model: Model, start: Model, code: Mapping[str, Any]) -> None:
+    """Raises an error unless the weights of `start` fit the frames of `model`."""
+    wanted = backbone_shapes(create_backbone(model.architecture, start.classes, code), model.preprocessing.size)
+    trained = flatten_dict(start.variables)
+    for path, like in flatten_dict(wanted).items():
+        if path not in trained or trained[path].shape != like.shape:
+            raise InputError(
+                f"The model in init does not fit at {'/'.join(path)}. "
+                f"It was trained with data.size={start.preprocessing.size}, and this run has {model.preprocessing.size}"
+            )
+
+
 def with_trained(variables: Variables, model: Model, start: Model, code: Mapping[str, Any]) -> Variables:
     """Copies `start` over the fresh `variables` of `model`. Classifiers keep the blank and shared glosses."""
     old_class = start.class_by_gloss()
     pairs = [(0, 0)] + [(new, old_class[gloss]) for gloss, new in model.class_by_gloss().items() if gloss in old_class]
     new_rows, old_rows = map(list, zip(*pairs, strict=True))
-    log.info(f"Keeping the classifier rows of {len(pairs) - 1} of the {len(model.vocabulary)} glosses.")
 
     # A class axis is one that grows with the number of classes, which also finds those of users' own networks.
     grown = backbone_shapes(create_backbone(model.architecture, model.classes + 1, code), model.preprocessing.size)
@@ -70,12 +80,6 @@ def with_trained(variables: Variables, model: Model, start: Model, code: Mapping
     merged = {}
     for path, value in fresh.items():
         axes = np.flatnonzero(np.subtract(grown[path].shape, value.shape)).tolist()
-        expected = tuple(start.classes if axis in axes else size for axis, size in enumerate(value.shape))
-        if path not in trained or trained[path].shape != expected:
-            raise InputError(
-                f"The model in init does not fit at {'/'.join(path)}. "
-                f"It was trained with data.size={start.preprocessing.size}, and this run has {model.preprocessing.size}"
-            )
         merged[path] = np.array(value if axes else trained[path])
         for axis in axes:
             merged[path].swapaxes(0, axis)[new_rows] = trained[path].swapaxes(0, axis)[old_rows]

@@ -1,6 +1,7 @@
 """The base model: a frame extractor and a temporal model, between which an upsampler may stand."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from tsr_jax.models.layers import BatchNorm, Dense
+from tsr_jax.models.layers import BatchNorm, Dense, lengthen_even_convolutions
 from tsr_jax.models.temporal import Head, TemporalModel
 from tsr_jax.models.upsamplers import Sparse, Upsampler
 
@@ -38,15 +39,21 @@ class Backbone(nn.Module):
     extractor: nn.Module
     temporal: TemporalModel
     dtype: Any = jnp.float32
+    long_even_convolutions: bool = False
+
+    @nn.nowrap
+    def _as_trained(self) -> AbstractContextManager[Any]:
+        return nn.intercept_methods(lengthen_even_convolutions) if self.long_even_convolutions else nullcontext()
 
     @nn.compact
     def extract(self, packs: Sequence[Pack], train: bool) -> Array:
         """The (frames, c) features of all packs, in order. Only the first passes gradients to the extractor."""
         masks = [jnp.asarray(pack.mask) for pack in packs]
-        first, *others = (
-            self.extractor((jnp.asarray(pack.frames, jnp.float32) / 127.5 - 1).astype(self.dtype), mask, train)
-            for pack, mask in zip(packs, masks, strict=True)
-        )
+        with self._as_trained():
+            first, *others = (
+                self.extractor((jnp.asarray(pack.frames, jnp.float32) / 127.5 - 1).astype(self.dtype), mask, train)
+                for pack, mask in zip(packs, masks, strict=True)
+            )
         features = jnp.concatenate([first, *jax.lax.stop_gradient(others)]).astype(self.dtype)
         if self.temporal.projected:
             features = Projection(self.temporal.width, name="projection")(features, jnp.concatenate(masks), train)
@@ -54,7 +61,8 @@ class Backbone(nn.Module):
 
     def read(self, features: Array, lengths: Array, train: bool) -> tuple[Head, ...]:
         """Float32 heads from (clips, time, c) features, which are zero on padding."""
-        heads = self.temporal(features, lengths, train)
+        with self._as_trained():
+            heads = self.temporal(features, lengths, train)
         return tuple(Head(logits.astype(jnp.float32), steps) for logits, steps in heads)
 
     def __call__(self, frames: Array) -> tuple[Array, tuple[Head, ...]]:

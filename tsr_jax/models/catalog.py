@@ -67,6 +67,8 @@ class Architecture:
     base: str  # a key of BASES, or a class in the user's code
     extractor: str  # one of EXTRACTORS, or a class in the user's code
     width: int
+    # In format 1, a convolution of even size gave one more output along each axis. Only users' own networks have any.
+    long_even_convolutions: bool = False
 
     @property
     def is_built_in(self) -> bool:
@@ -115,4 +117,4 @@ def create_backbone(
     else:
         kind = SmallExtractor if name == "small" else _from_code(code, name, nn.Module, EXTRACTORS)
         extractor = (rematerialised(kind) if remat else kind)(*[min(width, 512)] * (name == "small"))
-    return Backbone(extractor, temporal(classes, width, dropout), dtype)
+    return Backbone(extractor, temporal(classes, width, dropout), dtype, architecture.long_even_convolutions)

@@ -6,6 +6,7 @@ Each computes in the type of its input and keeps float32 parameters.
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -97,7 +98,7 @@ def _taps(x: Array, size: int, padded: bool, dilation: int = 1) -> list[Array]:
     """The `size` shifted views of (clips, time, c) that a convolution over time multiplies."""
     span = (size - 1) * dilation
     if padded:
-        x = jnp.pad(x, ((0, 0), (size // 2 * dilation,) * 2, (0, 0)))
+        x = jnp.pad(x, ((0, 0), (size // 2 * dilation, (size - 1) // 2 * dilation), (0, 0)))
     return [x[:, shift : x.shape[1] - span + shift] for shift in range(0, span + 1, dilation)]
 
 
@@ -132,7 +133,7 @@ class DepthwiseConv3(nn.Module):
 
 
 class Conv2d(nn.Module):
-    """A square convolution with PyTorch's symmetric padding, and no bias since BN follows."""
+    """A square convolution with no bias, since BN follows. An even size is padded by one more before than after."""
 
     features: int
     size: int
@@ -193,3 +194,13 @@ class Dropout(nn.Module):
             jnp.arange(x.shape[0])
         )
         return jnp.where(keep, x / (1 - self.rate), 0)
+
+
+def lengthen_even_convolutions(call: Callable[..., Any], arguments: Any, keywords: Any, context: Any) -> Any:
+    """A Flax interceptor under which an even size is padded alike on both sides, as the models of format 1 expect."""
+    layer = context.module
+    is_padded = isinstance(layer, Conv2d) or (isinstance(layer, Conv1d) and layer.padded)
+    if not (is_padded and layer.size % 2 == 0 and context.method_name == "__call__"):
+        return call(*arguments, **keywords)
+    (x,) = (*arguments, *keywords.values())
+    return call(jnp.pad(x, [(0, 0), *[(0, 1)] * (x.ndim - 2), (0, 0)]))

@@ -3,83 +3,131 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from pathlib import Path
+from urllib.parse import unquote
 
-from tsr_jax.errors import InputError, name_some
+from tsr_jax.data.clips import as_id
+from tsr_jax.errors import InputError
 from tsr_jax.files import read_text
-from tsr_jax.progress import log
-from tsr_jax.scoring.metrics import Transcripts, align_all, word_errors
+from tsr_jax.scoring.metrics import Transcripts
 
-# Alignment takes time in the product of two lengths.
-MAX_GLOSSES = 3000
 _LAYOUTS = {"ctm": "id channel start duration gloss [confidence]", "stm": "id channel speaker start end gloss ..."}
+_VIDEO_NAME = re.compile(r".*\.(mp4|m4v|mov|mkv|webm|avi|mpe?g|m2?ts|ts|wmv)", re.IGNORECASE)
+Lines = dict[int, str]  # by number
 
 
-def _times(fields: list[str]) -> list[float]:
-    """The two fields as numbers, or nothing."""
+def _text(path: Path) -> str:
+    return unicodedata.normalize("NFC", read_text(path))
+
+
+def read_lines(path: Path) -> Transcripts:
+    """A file without ids, in which each line is a clip."""
+    lines = _text(path).removesuffix("\n").split("\n")
+    return {f"line {number}": line.split() for number, line in enumerate(lines, start=1)}
+
+
+def read_transcripts(path: Path) -> Transcripts:
+    numbered = enumerate(_text(path).split("\n"), start=1)
+    lines = {number: line for number, line in numbered if line.strip() and not line.lstrip().startswith(";;")}
+    kind = _kind(path, lines)
+    return _read_plain(path, lines) if kind == "text" else _read_timed(path, lines, kind)
+
+
+def _kind(path: Path, lines: Lines) -> str:
+    """By the suffix; under any other suffix, by a channel and times in the first line."""
+    if path.suffix.lower()[1:] in _LAYOUTS:
+        return path.suffix.lower()[1:]
+    fields = next(iter(lines.values()), "").split()
+    has_channel = fields[1:2] in (["1"], ["A"])
+    return next((kind for kind in _LAYOUTS if has_channel and _timed_glosses(kind, fields)), "text")
+
+
+def _are_numbers(fields: list[str]) -> bool:
     try:
-        times = [float(field) for field in fields]
+        return not any(math.isnan(float(field)) for field in fields)
     except ValueError:
-        return []
-    return times if len(times) == 2 and not any(map(math.isnan, times)) else []
+        return False
 
 
 def _timed_glosses(kind: str, fields: list[str]) -> tuple[float, list[str]] | None:
     """A line's start time and glosses, if it has the layout of `kind`."""
     if kind == "ctm":
-        times = _times(fields[2:4])
-        has_confidence = len(fields) == 6 and _times(fields[5:] * 2)
-        return (times[0], [fields[4]]) if times and (len(fields) == 5 or has_confidence) else None
-    times, glosses = _times(fields[3:5]), fields[5:]
-    has_label = glosses and re.fullmatch(r"<.*,.*>", glosses[0])
-    return (times[0], glosses[1:] if has_label else glosses) if times else None
+        fits = len(fields) in (5, 6) and _are_numbers(fields[2:4] + fields[5:])
+        return (float(fields[2]), [fields[4]]) if fits else None
+    if len(fields) < 5 or not _are_numbers(fields[3:5]):
+        return None
+    glosses = fields[5:]
+    has_label = glosses and re.fullmatch(r"<.*>", glosses[0])
+    return float(fields[3]), glosses[1:] if has_label else glosses
 
 
-def _kind(path: Path, lines: list[list[str]]) -> str:
-    """By the suffix; under any other suffix, by a channel and times in the first line."""
-    if path.suffix.lower()[1:] in _LAYOUTS:
-        return path.suffix.lower()[1:]
-    timed = lines and lines[0][1:2] in (["1"], ["A"])
-    return next((kind for kind in _LAYOUTS if timed and _timed_glosses(kind, lines[0])), "text")
-
-
-def read_transcripts(path: Path) -> Transcripts:
-    text = unicodedata.normalize("NFC", read_text(path))
-    lines = {number: line.split() for number, line in enumerate(text.split("\n"), start=1)}
-    lines = {number: fields for number, fields in lines.items() if fields and not fields[0].startswith(";;")}
-    kind = _kind(path, list(lines.values()))
+def _read_timed(path: Path, lines: Lines, kind: str) -> Transcripts:
     parts: dict[str, list[tuple[float, list[str]]]] = {}
-    for number, fields in lines.items():
-        part = (0.0, fields[1:]) if kind == "text" else _timed_glosses(kind, fields)
+    for number, line in lines.items():
+        fields = line.split()
+        part = _timed_glosses(kind, fields)
         if part is None:
             raise InputError(f"{path}, line {number}: a {kind} line must read `{_LAYOUTS[kind]}`")
-        if kind == "text" and fields[0] in parts:
-            raise InputError(f"{path}, line {number}: the id {fields[0]} appears twice")
         parts.setdefault(fields[0], []).append(part)
+    return {
+        clip: [gloss for _, glosses in sorted(timed, key=lambda part: part[0]) for gloss in glosses]
+        for clip, timed in parts.items()
+    }
 
+
+def _read_plain(path: Path, lines: Lines) -> Transcripts:
+    """An id ends at the line's first tab, or at its first space if it has no tab."""
+    ids_have_spaces = any(" " in line.partition("\t")[0].strip() for line in lines.values() if "\t" in line)
+    if not any("\t" in line for line in lines.values()):
+        _refuse_missing_ids(path, lines)
     transcripts = {}
-    for clip, timed in parts.items():
-        transcripts[clip] = [gloss for _, glosses in sorted(timed, key=lambda part: part[0]) for gloss in glosses]
-        if len(transcripts[clip]) > MAX_GLOSSES:
-            raise InputError(f"{path}: {clip} has {len(transcripts[clip])} glosses, over the limit of {MAX_GLOSSES}")
+    for number, line in lines.items():
+        try:
+            clip, glosses = _split_at_tab(line) if "\t" in line else _split_at_space(line, ids_have_spaces)
+            if clip in transcripts:
+                raise InputError(f"the id {clip} appears twice")
+        except InputError as error:
+            raise InputError(f"{path}, line {number}: {error}") from error
+        transcripts[clip] = glosses
     return transcripts
 
 
-def score_files(reference_file: Path, hypothesis_file: Path, protocol: str) -> dict[str, float]:
-    """The WER and its counts, after naming the clips that only one file has."""
-    references, hypotheses = read_transcripts(reference_file), read_transcripts(hypothesis_file)
-    if not references.keys() & hypotheses.keys():
+def _split_at_tab(line: str) -> tuple[str, list[str]]:
+    name, *cells = (cell.strip() for cell in line.split("\t"))
+    cells = [cell for cell in cells if cell]
+    if not name:
+        raise InputError("there is no id before the tab")
+    if len(cells) > 1 and any(" " in cell for cell in cells):
+        raise InputError("it has more columns than an id and its glosses. Remove the others, or add a header")
+    # A ctm file has the same name with its spaces quoted.
+    return as_id(unquote(name)), " ".join(cells).split()
+
+
+def _split_at_space(line: str, ids_have_spaces: bool) -> tuple[str, list[str]]:
+    name, *glosses = line.split()
+    if glosses and (ids_have_spaces or any(map(_VIDEO_NAME.fullmatch, glosses))):
+        raise InputError("its id may hold spaces. Put a tab between the id and the glosses")
+    return name, glosses
+
+
+def _look(word: str) -> tuple[bool, ...]:
+    """What sets ids apart from glosses. The first letter's case is left out, as a sentence may capitalise it."""
+    letters = word[1:] or word
+    return (
+        any(map(str.islower, letters)),
+        any(map(str.isdigit, word)),
+        any(character in "_./\\" for character in word),
+    )
+
+
+def _refuse_missing_ids(path: Path, lines: Lines) -> None:
+    """Lines whose first words look like their other words would lose a gloss each."""
+    rows = [line.split() for line in lines.values()]
+    looks = Counter(_look(gloss) for row in rows for gloss in row[1:])
+    alike = [row[0] for row in rows if looks[_look(row[0])] > looks.total() / 10]
+    if len(alike) > len(rows) / 2:
         raise InputError(
-            f"No id in {hypothesis_file} ({name_some(list(hypotheses), 3) or 'it is empty'}) "
-            f"matches one in {reference_file} ({name_some(list(references), 3) or 'it is empty'})"
+            f"{path}: its lines seem to have no ids, as {alike[0]} looks like a gloss. To pair the two files line by "
+            "line, add --no-ids. If the first words are ids, put a tab after each"
         )
-    if missing := [clip for clip in references if clip not in hypotheses]:
-        log.warning(
-            f"{len(missing)} of {len(references)} references have no hypothesis and count as empty: "
-            + name_some(missing)
-        )
-    if unknown := [clip for clip in hypotheses if clip not in references]:
-        log.warning(
-            f"{len(unknown)} of {len(hypotheses)} hypotheses have no reference and are not scored: {name_some(unknown)}"
-        )
-    return word_errors(align_all(references, hypotheses, protocol))

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import itertools
 import logging
-import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,15 +23,6 @@ from tsr_jax.training.state import TrainState
 
 FORMAT = 1
 ITEMS = ("variables", "rest")
-
-# Orbax logs a traceback for each failure that it also raises.
-logging.getLogger("absl").setLevel(logging.CRITICAL + 1)
-
-
-def _skip_stranded_writes(unraisable: Any) -> None:
-    """Once one array cannot be written, TensorStore prints a traceback for each of the others."""
-    if str(unraisable.exc_value) != "Event loop is closed":
-        sys.__unraisablehook__(unraisable)
 
 
 def _rank(record: dict[str, Any]) -> tuple[bool, float, int]:
@@ -86,8 +76,9 @@ class Checkpoints:
             raise
 
     def __enter__(self) -> "Checkpoints":
-        if not self._read_only:
-            sys.unraisablehook = _skip_stranded_writes
+        # Orbax logs a traceback for each failure that it also raises.
+        self._absl_level = logging.getLogger("absl").level
+        logging.getLogger("absl").setLevel(logging.CRITICAL + 1)
         return self
 
     def __exit__(self, failure: type | None, *_: object) -> None:
@@ -95,6 +86,7 @@ class Checkpoints:
             # A failed write has been reported already, or gives way to the error that is on its way.
             with contextlib.suppress(Exception):
                 self._manager.close()
+        logging.getLogger("absl").setLevel(self._absl_level)
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -179,3 +171,10 @@ def last_epoch(folder: Path) -> int:
     """The epoch that a stage's newest checkpoint is in, from 1, or 0 if it has none."""
     with Checkpoints(folder, read_only=True) as checkpoints:
         return checkpoints.record(step)["epoch"] if (step := checkpoints.last_step()) else 0
+
+
+def scored_epoch(folder: Path) -> int:
+    """The epoch that a stage's newest checkpoint ends and was scored at, or 0 if it is no such checkpoint."""
+    with Checkpoints(folder, read_only=True) as checkpoints:
+        step = checkpoints.last_step()
+        return checkpoints.record(step)["epoch"] if step and checkpoints.record(step)["candidate"] else 0

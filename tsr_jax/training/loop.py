@@ -1,6 +1,7 @@
 """The training loop, which both stages share."""
 
 import functools
+import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -66,16 +67,17 @@ class _Tally:
     def add(self, step: int, metrics: Metrics) -> None:
         loss, finite, left_out = to_host(metrics)
         self.losses.append(float(loss))
-        if finite and not left_out.any():
-            return
-        ids = [self.stage.clip_ids[clip.clip] for clip in self.stage.batches.plan.clips(step)]
+        batches = self.stage.batches
+        clips = batches.plan.clips(step)
+        ids = [self.stage.clip_ids[clip.clip] for clip in clips]
         if not finite:
             raise InputError(
                 f"{self.stage.name}, step {step + 1}: the {'gradient' if np.isfinite(loss) else 'loss'} is not finite "
                 f"on the clips {', '.join(ids)}. Nothing from this step was saved. Check those clips, or lower the "
                 "learning rate"
             )
-        for row, missed in zip(self.stage.batches.plan.rows(ids), left_out, strict=True):
+        self.left_out.update(itertools.compress(ids, batches.dropped(clips)))
+        for row, missed in zip(batches.plan.rows(ids), left_out, strict=True):
             self.left_out.update(row if missed else ())
 
 

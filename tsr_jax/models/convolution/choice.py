@@ -21,8 +21,10 @@ DEEP_CHANNELS = 128
 
 
 def convolve(x: Array, kernel: Array, stride: int, preferred_element_type: Any = None) -> Array:
-    """(frames, H, W, c) with (k, k, c, n) to (frames, ceil(H / stride), ceil(W / stride), n), padded by k // 2."""
-    if x.dtype == jnp.float32 and len(kernel) % 2 == 1:
+    """(frames, H, W, c) with (k, k, c, n) to (frames, ceil(H / stride), ceil(W / stride), n)."""
+    if len(kernel) % 2 == 0:
+        return _direct(x, kernel, stride, (len(kernel) // 2, len(kernel) // 2 - 1), preferred_element_type)
+    if x.dtype == jnp.float32:
         return _convolve_float32(x, kernel, stride)
     if _is_smaller_than_kernel(x, kernel, stride):
         form = Patches(x.shape[1], x.shape[2], len(kernel), stride)
