@@ -64,6 +64,21 @@ def test_nothing_is_invented_while_the_signer_rests(tsr):
     assert [gloss["gloss"] for gloss in glosses[:2] + glosses[-2:]] == ["RED", "GREEN", "BLUE", "RED"]
 
 
+def test_a_model_of_single_sentences_refuses_long_signing_but_reads_sentences_between_rests(tsr):
+    description = Path("run/model/model.json")
+    assert json.loads(description.read_text())["join"] == 4
+    description.write_text(json.dumps(json.loads(description.read_text()) | {"join": 1}))
+    write_clip(Path("long.mp4"), COLOURS)
+    first = clip_frames("RED GREEN")
+    second = clip_frames("BLUE RED")
+    Path("rests.mp4").write_bytes(encode_video([*first, *[first[-1]] * 250, *second], 25))
+    output = tsr("predict", "--model=run", "long.mp4", "rests.mp4", "corpus/0.mp4", status=1)
+    assert re.search("long.mp4: from 0.0 s.*cut the video into sentences.*stage1.join=2", output.err)
+    between_rests, alone = output.out.splitlines()
+    assert between_rests.startswith("rests.mp4\tRED GREEN") and between_rests.endswith("BLUE RED")
+    assert alone == "corpus/0.mp4\tRED GREEN"
+
+
 def test_a_crop_picks_the_signer_out_of_a_corner(tsr):
     frames = clip_frames("BLUE GREEN", side=48)
     frames[:, 32:, 16:32] = clip_frames("GREEN RED")

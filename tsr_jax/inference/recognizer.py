@@ -21,7 +21,7 @@ from tsr_jax.inference.formats import Gloss, Transcript
 from tsr_jax.inference.network import Network, Reading
 from tsr_jax.inference.pieces import kept_of, read_pieces, read_whole
 from tsr_jax.inference.timing import stitch, widen
-from tsr_jax.inference.windows import Windows
+from tsr_jax.inference.windows import Windows, refusing_long_signing
 from tsr_jax.models.catalog import Method, create_backbone
 from tsr_jax.progress import log, progress_bar
 from tsr_jax.runtime import compute_dtype
@@ -88,8 +88,14 @@ class Recognizer:
         """The glosses of each source, or what is wrong with it. Threads decode while the networks run."""
         preprocessing = self.model.preprocessing
         longest = min(max(math.ceil(WINDOW_SENTENCES * self.model.sentence_frames), 16 * method.factor), MAX_FRAMES)
-        streams = (read_pieces(source, self.model, method, longest) for source in sources)
-        pieces: Iterator[Any] = self.network.extract_stream(chained(streams, workers=0))
+
+        def read(source: Source) -> Iterator[Any]:
+            stream = read_pieces(source, self.model, method, longest)
+            if self.model.join == 1:
+                return refusing_long_signing(stream, source, longest, preprocessing.fps)
+            return stream
+
+        pieces: Iterator[Any] = self.network.extract_stream(chained(map(read, sources), workers=0))
         for source in sources:
             yield self._follow(source, pieces, method, Windows(longest, preprocessing.fps))
 

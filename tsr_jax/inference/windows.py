@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tsr_jax.data.clips import Source
+from tsr_jax.errors import InputError
 from tsr_jax.inference.pieces import Piece
 
 # Holds within a sentence are shorter than a rest. The margin is the stillness kept at a rest's two ends.
@@ -17,6 +19,7 @@ class Window(NamedTuple):
     stop: int
     features: np.ndarray  # (kept, c)
     positions: list[int]  # from `start`
+    cuts_signing: bool = False  # whether it stops amid signing, so that the next window overlaps it
 
 
 class Windows:
@@ -64,7 +67,7 @@ class Windows:
 
     def _advance(self, frame: int) -> Iterator[Window]:
         while frame - self._start > self._longest:
-            yield self._window(self._start + self._longest)
+            yield self._window(self._start + self._longest)._replace(cuts_signing=True)
             self._start += self._longest // 2
 
     def _close(self, stop: int) -> Iterator[Window]:
@@ -72,3 +75,28 @@ class Windows:
             yield from self._advance(stop)
             yield self._window(stop)
         self._signing = False
+
+
+def refusing_long_signing(
+    stream: Iterator[np.ndarray | Piece | InputError], source: Source, longest: int, fps: float
+) -> Iterator[np.ndarray | Piece | InputError]:
+    """The stream of `read_pieces`, which ends in a fault as soon as signing outlasts one window."""
+    windows = Windows(longest, fps)
+    for item in stream:
+        if isinstance(item, Piece):
+            no_features = np.empty((len(item.positions), 0))
+            for window in windows.add(item, no_features):
+                if window.cuts_signing:
+                    yield _too_long_for_single_sentences(source, window, fps)
+                    return
+        yield item
+
+
+def _too_long_for_single_sentences(source: Source, window: Window, fps: float) -> InputError:
+    start = source.start + window.start / fps
+    seconds = (window.stop - window.start) / fps
+    return InputError(
+        f"{source.path}: from {start:.1f} s, the signing goes on for over {seconds:.1f} s without a rest. This model was "
+        "trained on single sentences, and misreads several in a row. Either cut the video into sentences, or fine-tune "
+        "the model on joined ones, with --config.init=MODEL --config.stage1.join=2"
+    )
