@@ -19,7 +19,7 @@ from tsr_jax.training.steps import Objective
 # Small frames then take several chunks, as large ones do.
 passes.CHUNK_PLACES = 16
 # Rounding carries a value across ReLU's corner now and then, which moves a gradient by a percent.
-nn.relu = nn.softplus
+nn.relu = nn.silu
 
 
 def compare(base, extractor, mesh):

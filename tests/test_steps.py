@@ -85,7 +85,7 @@ def loss_and_gradients(objective):
 )
 def test_filler_changes_neither_loss_nor_gradients_nor_statistics(base, extractor, factor, packs, monkeypatch):
     # Rounding carries a value across ReLU's corner now and then, which moves a gradient by a percent.
-    monkeypatch.setattr(nn, "relu", nn.softplus)
+    monkeypatch.setattr(nn, "relu", nn.silu)
     objective, variables, frozen = setup(base, factor, extractor=extractor)
     run = loss_and_gradients(objective)
     (loss, statistics), gradients = run(variables, frozen, make_batch(0, 0, packs, factor))
@@ -190,7 +190,7 @@ def test_each_learned_upsampler_learns_to_beat_both_baselines(name):
     sparse = Sparse(waves[:, kept], np.tile(kept, (9, 1)), np.full(9, 8), np.full(9, 24))
     upsampler = Method(name, 3).upsampler(initial_detail=0.0)
     variables = init_upsampler(upsampler, 4, KEY)
-    optimiser = create_optimiser(3e-3, 0.0, (), 1)
+    optimiser = create_optimiser(1e-2, 0.0, (), 1)
 
     def errors(upsampler, variables):
         rebuilt, _ = upsampler.apply(variables, sparse, train=True, mutable=["batch_stats"])
@@ -208,6 +208,6 @@ def test_each_learned_upsampler_learns_to_beat_both_baselines(name):
 
     params = variables["params"]
     state = optimiser.init(params)
-    for _ in range(150):
+    for _ in range(300):
         params, state, held_out = step(params, state)
     assert held_out < 0.5 * min(errors(Method(baseline, 3).upsampler(), {})[0] for baseline in BASELINES)

@@ -1,7 +1,6 @@
 """Opening a video file, and reading its packets on one unbroken clock, with a check that it is whole."""
 
 import contextlib
-from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -62,14 +61,16 @@ class Packets:
     def frames(self) -> Iterator[tuple[float | None, av.VideoFrame]]:
         """Each frame with its time on a player's clock, which a raw stream does not have."""
         origin = clock_origin(self._container)
-        # AVI times its packets alone. Where frames are reordered, the nth on show takes the time of the nth packet.
         is_reordered = self._is_avi and self._stream.codec_context.has_b_frames
-        stamps: deque[int] = deque()
+        delay = None
         for packet in self:
-            if is_reordered and packet.size:
-                stamps.append(packet.pts)
             for frame in packet.decode():
-                stamp = stamps.popleft() if stamps else frame.pts
+                stamp = frame.pts
+                if is_reordered:
+                    # AVI times its packets alone. A frame is shown when it leaves the decoder, less the first's wait.
+                    if delay is None:
+                        delay = frame.dts
+                    stamp = None if frame.dts is None else frame.dts - delay
                 yield None if stamp is None else float(stamp * self._stream.time_base) - origin, frame
 
     def _damaged(self, seconds: float) -> InputError:
@@ -124,9 +125,12 @@ class Packets:
             if self._last_stamp is not None:
                 self._last_stamp += round(self._period)
         else:
+            if packet.pts is not None and not self._is_step(packet.pts - packet.dts):
+                # FFmpeg has guessed when a take's last frame is shown from the next take's clock.
+                packet.pts = None
             if self._last_stamp is not None:
                 step = packet.dts + self._shift - self._last_stamp
-                if not SMALLEST_STEP <= step * self._stream.time_base <= LARGEST_STEP:
+                if not self._is_step(step):
                     self._shift += round(self._period) - step
                     self.is_irregular = True
                     starts_take = True
@@ -135,6 +139,10 @@ class Packets:
         if packet.pts is not None:
             packet.pts += self._shift
         return starts_take
+
+    def _is_step(self, ticks: int) -> bool:
+        """Whether two times so far apart can lie in one take."""
+        return SMALLEST_STEP <= ticks * self._stream.time_base <= LARGEST_STEP
 
 
 def clock_origin(container: Any) -> float:

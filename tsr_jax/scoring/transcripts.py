@@ -79,7 +79,9 @@ def _read_timed(path: Path, lines: Lines, kind: str) -> Transcripts:
 def _read_plain(path: Path, lines: Lines) -> Transcripts:
     """An id ends at the line's first tab, or at its first space if it has no tab."""
     ids_have_spaces = any(" " in line.partition("\t")[0].strip() for line in lines.values() if "\t" in line)
-    if not any("\t" in line for line in lines.values()):
+    has_tabs = any("\t" in line for line in lines.values())
+    has_video_names = any(_VIDEO_NAME.fullmatch(word) for line in lines.values() for word in line.split())
+    if not has_tabs and not has_video_names:
         _refuse_missing_ids(path, lines)
     transcripts = {}
     for number, line in lines.items():
