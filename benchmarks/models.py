@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
 from typing import Any
 
+import jax
 import numpy as np
 import torch
 
@@ -146,7 +147,7 @@ def training(pair: Pair, stage: int, batches: Batches, name: str = "") -> Iterat
             return peer(best_extractor(pair, bfloat16)[0])
         return peer(Tuning(bfloat16, compiled=not ON_CPU))
 
-    runs = {OURS: lazily(lambda: functools.partial(OurTrainer(pair, stage), batches.load(step)))}
+    runs = {OURS: lazily(lambda: functools.partial(OurTrainer(pair, stage), jax.device_put(batches.load(step))))}
     if ON_CPU:
         runs[TUNED] = lazily(lambda: tuned(bfloat16=False))
     if HAS_BFLOAT16:

@@ -117,24 +117,29 @@ class Trainer:
             self.base.conv2d = self.base.conv2d.tuned(fold=False)
             self.extract = torch.compile(self.base.conv2d) if tuning.compiled else self.base.conv2d
         self.base.requires_grad_(stage == 1)
+        for module in self.base.modules():
+            if isinstance(module, nn.LSTM):
+                # cuDNN has no backward pass in eval mode. Without dropout, the two modes compute the same.
+                module.train()
         self.trained: nn.Module = (self.base, self.tsrnet.train())[stage - 1]
         parameters = self.trained.parameters()
         self.optimiser = torch.optim.Adam(parameters, LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=bool(tuning))
 
     def collate(self, clips: Sequence[np.ndarray]) -> tuple[Tensor, list[slice]]:
-        """What a loader would give: flat frames, and where each clip's kept ones are."""
+        """What a loader would give: flat frames on the device, and where each clip's kept ones are."""
         step = self.tsrnet.factor if self.stage == 2 else 1
         if self.tuning:
             frames = torch.from_numpy(np.concatenate([clip[::step] for clip in clips]))
             stops = np.cumsum([0, *(len(clip[::step]) for clip in clips)]).tolist()
-            return frames.pin_memory() if DEVICE == "cuda" else frames, [*map(slice, stops, stops[1:])]
+            return frames.to(DEVICE), [*map(slice, stops, stops[1:])]
         padded = rnn.pad_sequence([torch.from_numpy(clip) for clip in clips], batch_first=True)
         starts = range(0, padded.shape[0] * padded.shape[1], padded.shape[1])
-        return padded.flatten(0, 1), [slice(at, at + len(clip), step) for at, clip in zip(starts, clips, strict=True)]
+        places = [slice(at, at + len(clip), step) for at, clip in zip(starts, clips, strict=True)]
+        return padded.flatten(0, 1).to(DEVICE), places
 
     def __call__(self, frames: Tensor, places: list[slice], labels: Labels) -> float:
         with torch.autocast(DEVICE, torch.bfloat16, enabled=bool(self.tuning and self.tuning.bfloat16)):
-            features = self.base.project(self._features(frames.to(DEVICE, non_blocking=True)))
+            features = self.base.project(self._features(frames))
             clips = [features[place] for place in places]
             heads = self.base.read(clips if self.stage == 1 else self.tsrnet(clips))
         loss = self.base.loss(heads, labels)
