@@ -5,9 +5,8 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
-K = TypeVar("K")
 Row = tuple[str, ...]
 Times = dict[str, float | None]  # None for a contender that failed
 OURS = "tsr_jax"
@@ -68,7 +67,7 @@ def race(contenders: Mapping[str, Callable[[], Any]], check: Callable[[str, Any]
     return {name: statistics.median(times[name]) if name in times else None for name in contenders}
 
 
-def fastest(contenders: Mapping[K, Callable[[], Any]]) -> K:
+def fastest[K](contenders: Mapping[K, Callable[[], Any]]) -> K:
     """The quickest of several ways to run one peer. A way that fails is passed over."""
     times = {}
     for way, run in contenders.items():

@@ -3,6 +3,9 @@
 # shellcheck disable=SC2317,SC2329  # The last line calls the functions by name.
 set -euo pipefail
 own=$HOME/.tsr-launch
+python=3.14
+# Named by its Python, so that a worker which an earlier release set up gets a new one.
+venv=$own/venv-$python
 code=$HOME/tsr-code
 
 # A lock, unlike a process id, cannot outlive the job or a reboot.
@@ -24,13 +27,13 @@ do_install() {
     PATH=$PATH:$own/uv/bin
     # The image's own Python is too old for the job, so uv brings another.
     command -v uv >/dev/null || python3 -m pip install --quiet --target "$own/uv" uv
-    [ -d "$own/venv" ] || uv venv --python 3.12 "$own/venv"
+    [ -d "$venv" ] || uv venv --python "$python" "$venv"
     # From a clean copy, so that files removed since the last run are not installed.
     rm -rf "$own/build"
     mkdir "$own/build"
     cd "$own/build"
     tar -xzf "$HOME/tsr-code.tar.gz"
-    uv pip install --python "$own/venv/bin/python" --reinstall-package tsr_jax '.[tpu,gcs]'
+    uv pip install --python "$venv/bin/python" --reinstall-package tsr_jax '.[tpu,gcs]'
 }
 
 do_start() {
@@ -51,7 +54,7 @@ do_start() {
 do_supervise() {
     local status=0
     say "== $(date -u +%FT%TZ) $(quote tsr "$@")"
-    PYTHONUNBUFFERED=1 "$own/venv/bin/tsr" "$@" 9>&- &
+    PYTHONUNBUFFERED=1 "$venv/bin/tsr" "$@" 9>&- &
     echo $! >"$own/pid"
     wait $! || status=$?
     echo "$status" >"$own/exit"

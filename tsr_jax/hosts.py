@@ -5,7 +5,7 @@ import logging
 import os
 import pickle
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,8 +14,6 @@ from jax.experimental import multihost_utils
 from tsr_jax.errors import InputError
 from tsr_jax.progress import log
 
-P = ParamSpec("P")
-T = TypeVar("T")
 _alone = False  # whether the leader is inside a call that the others are waiting for
 
 
@@ -42,7 +40,7 @@ def _words(value: Any) -> np.ndarray:
     return np.frombuffer(data + bytes(-len(data) % 4), np.uint32)
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every host's value, on every host. All must call this together."""
     if jax.process_count() == 1:
         return [value]
@@ -53,7 +51,7 @@ def gather(value: T) -> list[T]:
     return [pickle.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
 
 
-def on_leader(function: Callable[P, T]) -> Callable[P, T]:
+def on_leader[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Makes the leader alone run `function`, and gives every host its result or error. All must call it."""
 
     @functools.wraps(function)

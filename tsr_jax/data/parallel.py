@@ -6,10 +6,6 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-S = TypeVar("S")
-T = TypeVar("T")
 
 
 def thread_count(workers: int) -> int:
@@ -27,7 +23,7 @@ def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def in_order(work: Callable[[S], T], items: Iterable[S], workers: int) -> Generator[T, None, None]:
+def in_order[S, T](work: Callable[[S], T], items: Iterable[S], workers: int) -> Generator[T, None, None]:
     """Yields `work(item)` for each item, a few ahead of the consumer."""
     threads = thread_count(workers)
     with _pool(threads) as pool:
@@ -39,7 +35,7 @@ def in_order(work: Callable[[S], T], items: Iterable[S], workers: int) -> Genera
             yield result
 
 
-def chained(streams: Iterable[Iterator[T]], workers: int, sip: int = 16, head_start: int = 256) -> Iterator[T]:
+def chained[T](streams: Iterable[Iterator[T]], workers: int, sip: int = 16, head_start: int = 256) -> Iterator[T]:
     """Yields the items of one stream after another, while threads read ahead in it and in the next few.
 
     They take `sip` items at a time from the stream in use, and `head_start` from each that waits.

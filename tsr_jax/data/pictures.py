@@ -6,7 +6,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -18,7 +18,6 @@ from tsr_jax.data.frame_folder import list_frames, read_image
 from tsr_jax.data.orientation import orientation_of
 from tsr_jax.errors import InputError
 
-T = TypeVar("T")
 # Annotations often run a little past the last frame.
 END_TOLERANCE_SECONDS = 0.5
 
@@ -49,7 +48,7 @@ def read_pictures(source: Source, fps: float) -> Iterator[LazyPicture]:
     check_stretch(source, count / fps, count > first)
 
 
-def read_picture_stretches(
+def read_picture_stretches[T](
     sources: Sequence[Source], fps: float, keep: Callable[[Source, int, LazyPicture], T]
 ) -> Iterator[list[T]]:
     """`keep(source, index, picture)` for each frame of each source.

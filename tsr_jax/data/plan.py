@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from tsr_jax.data.distortion import Distortion
 from tsr_jax.data.sampling import follow_motion, sample_positions
 
 BUCKET_SAMPLES = 2000
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,7 @@ class BatchPlan:
     def _factors(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return rng.integers(self.factor, self.max_factor + 1, shape) if self.max_factor else np.full(shape, self.factor)
 
-    def rows(self, clips: Sequence[T]) -> list[Sequence[T]]:
+    def rows[T](self, clips: Sequence[T]) -> list[Sequence[T]]:
         """The clips of a batch in groups, each of which the temporal model reads end to end as one."""
         return [clips[start : start + self.join] for start in range(0, len(clips), self.join)]
 

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from tsr_jax.errors import InputError
 
 # Calling it gives the stored square, so a frame that is skipped is never converted or resized.
 LazyFrame = Callable[[], np.ndarray]
-T = TypeVar("T")
 
 
 class Outline(NamedTuple):
@@ -38,7 +37,7 @@ def read_frames(source: Source, preprocessing: Preprocessing, announce: bool = F
         yield functools.partial(_square, preprocessing, reframer, source, picture)
 
 
-def read_stretches(
+def read_stretches[T](
     sources: Sequence[Source], preprocessing: Preprocessing, keep: Callable[[int, LazyFrame], T], announce: bool = False
 ) -> Iterator[list[T]]:
     """`keep(index, frame)` for each frame of each source. They are stretches of one video, in order of start."""

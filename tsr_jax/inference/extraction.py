@@ -4,7 +4,7 @@ import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,8 +13,6 @@ from jax import Array
 from tsr_jax.data.parallel import thread_count
 from tsr_jax.models.backbone import Backbone, Pack, Variables
 from tsr_jax.runtime import COMPILER_OPTIONS
-
-Mark = TypeVar("Mark")
 
 
 @functools.partial(jax.jit, static_argnums=0, compiler_options=COMPILER_OPTIONS)
@@ -48,7 +46,7 @@ def as_chunk(frames: list[np.ndarray]) -> np.ndarray:
     return np.stack(frames + frames[-1:] * (chunk_size(frames[0]) - len(frames)))
 
 
-def extract_stream(
+def extract_stream[Mark](
     backbone: Backbone, variables: Variables, stream: Iterable[np.ndarray | Mark]
 ) -> Iterator[tuple[Mark, np.ndarray]]:
     """Yields each mark in a stream of (H, W, 3) frames, with the (frames, c) features since the mark before.

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from tsr_jax.errors import InputError
-from tsr_jax.inference.extraction import Mark, extract_stream
+from tsr_jax.inference.extraction import extract_stream
 from tsr_jax.models.backbone import Backbone, Variables
 from tsr_jax.models.catalog import LEARNED, Method, TrainedUpsampler
 from tsr_jax.models.folding import freeze
@@ -57,7 +57,7 @@ class Network:
         """The (frames, c) features of (H, W, 3) frames."""
         return next(self.extract_stream(itertools.chain(frames, [None])))[1]
 
-    def extract_stream(self, stream: Iterable[np.ndarray | Mark]) -> Iterator[tuple[Mark, np.ndarray]]:
+    def extract_stream[Mark](self, stream: Iterable[np.ndarray | Mark]) -> Iterator[tuple[Mark, np.ndarray]]:
         return extract_stream(self.backbone, self._variables, stream)
 
     def read(self, features: np.ndarray, positions: Sequence[int], count: int, method: Method) -> Reading:

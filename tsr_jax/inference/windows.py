@@ -96,7 +96,7 @@ def _too_long_for_single_sentences(source: Source, window: Window, fps: float) -
     start = source.start + window.start / fps
     seconds = (window.stop - window.start) / fps
     return InputError(
-        f"{source.path}: from {start:.1f} s, the signing goes on for over {seconds:.1f} s without a rest. This model was "
-        "trained on single sentences, and misreads several in a row. Either cut the video into sentences, or fine-tune "
-        "the model on joined ones, with --config.init=MODEL --config.stage1.join=2"
+        f"{source.path}: from {start:.1f} s, the signing goes on for over {seconds:.1f} s without a rest. This model "
+        "was trained on single sentences, and misreads several in a row. Either cut the video into sentences, or "
+        "fine-tune the model on joined ones, with --config.init=MODEL --config.stage1.join=2"
     )

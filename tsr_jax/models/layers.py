@@ -60,7 +60,7 @@ def pair_steps(x: Array) -> Array:
 def pool_steps(x: Array) -> Array:
     """(clips, time, c) to the larger of each pair of steps, (clips, time // 2, c).
 
-    On several CPU devices, JAX 0.10 gives a wrong gradient for `max` over the pairs' axis.
+    A tie sends the whole gradient to the first step, as in PyTorch, where `max` would share it.
     """
     first, second = jnp.unstack(pair_steps(x), axis=2)
     return jnp.where(first >= second, first, second)
@@ -202,5 +202,5 @@ def lengthen_even_convolutions(call: Callable[..., Any], arguments: Any, keyword
     is_padded = isinstance(layer, Conv2d) or (isinstance(layer, Conv1d) and layer.padded)
     if not (is_padded and layer.size % 2 == 0 and context.method_name == "__call__"):
         return call(*arguments, **keywords)
-    (x,) = (*arguments, *keywords.values())
+    x = arguments[0] if arguments else keywords["x"]
     return call(jnp.pad(x, [(0, 0), *[(0, 1)] * (x.ndim - 2), (0, 0)]))
