@@ -41,12 +41,19 @@ def test_five_steps_agree_with_pytorch(stage, exact):
     batches = pair.batches(stage, np.full(5, 26), 1, Augmentation(0, 0, 1, 0, 1))
     labels = [[1 + clip, 7, 7, 2] for clip in range(5)]
     batches = replace(batches, read=lambda plan, frames: weights.frames(26, 64, plan.clip)[frames], labels=labels)
+    actual = dict(start)
     for step in range(5):
         (plan,) = batches.plan.clips(step)
+        # Both step from the same weights. Otherwise one ReLU that rounding flips sets them apart more at each step.
+        shared = pair.variables(theirs.trained)
+        ours.state = ours.state._replace(variables=jax.device_put(shared, may_alias=False))
         loss = theirs(*theirs.collate([batches.read(plan, plan.frames)]), [labels[plan.clip]])
         assert ours(batches.pack([plan], Bucket(31, 31), step)) == pytest.approx(loss, rel=2e-4)
+        before = flatten_dict(shared)
+        for path, after in flatten_dict(jax.device_get(ours.state.variables)).items():
+            actual[path] = actual[path] + (after - before[path])
 
-    actual, expected = flatten_dict(jax.device_get(ours.state.variables)), flatten_dict(pair.variables(theirs.trained))
+    expected = flatten_dict(pair.variables(theirs.trained))
     assert actual.keys() == expected.keys()
     for path in actual:
         moved, apart = (np.abs(expected[path] - other[path]).mean() for other in (start, actual))

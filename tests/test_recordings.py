@@ -14,7 +14,7 @@ import pytest
 
 import tsr_jax
 from tests.corpora import SENTENCES, TINY, clip_frames, flags, write_clip, write_corpus
-from tsr_jax.data import pictures
+from tsr_jax.data import pictures, reframing
 from tsr_jax.data.synthetic import encode_video
 from tsr_jax.main import main
 
@@ -109,8 +109,10 @@ def test_stretches_are_cut_from_one_pass_over_their_video(tsr, monkeypatch):
             yield frame
 
     monkeypatch.setattr(pictures, "_video_frames", counted)
+    # Before that pass, the framing is measured on a few stretches, which must be the first: 24 frames each.
+    monkeypatch.setattr(reframing, "REACH_CLIPS", 2)
     summary = tsr("prepare", "--config=demo", "--config.data.source=parts.csv", "--config.data.dev_share=0").out
-    assert 144 <= passes.count("all.mp4") <= 144 + 6
+    assert 144 <= passes.count("all.mp4") - 2 * 24 <= 144 + 6
     assert "train        6    0.00       12" in summary and "Vocabulary of train: 3" in summary
     assert "test that train lacks: 1 (ODD)" in summary and "their glosses: 1 (corpus/0.mp4@0.200-0.320)" in summary
 

@@ -37,6 +37,12 @@ def test_a_signer_of_any_size_is_seen_to_sign_and_to_rest(size, side):
     assert moved([scene(size, hand) for hand in hands], side, noise=1) == list(range(1, 20))
 
 
+def test_a_small_signers_large_movements_do_not_hide_the_fine_ones():
+    steps = [scene(1 / 3, 0, sway=20 * (frame % 2)) for frame in range(11)]
+    signs = [scene(1 / 3, 0.19 * frame) for frame in range(1, 10)]
+    assert moved(steps + signs, 224, noise=1) == list(range(1, 20))
+
+
 def test_a_large_signer_who_sways_is_at_rest():
     assert moved([scene(1, 0, sway=2 * (frame % 2)) for frame in range(30)], 224, noise=2) == []
 

@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -67,6 +68,8 @@ def test_the_factor_is_a_dial(studied, tsr, monkeypatch, tmp_path, method):
         assert [line.split()[4] for line in tsr(*predict, "corpus/10.mp4").out.splitlines()] == ["RED", "BLUE"]
     recognizer = tsr_jax.load("run")
     assert recognizer.log_probs(clip_frames("RED BLUE", side=12)[:21], 5, method=method).shape == (6, 4)
+    # Only a model that was trained on joined sentences reads long signing.
+    recognizer.model = replace(recognizer.model, join=2)
     long = write_clip(tmp_path / "long.mp4", "RED GREEN BLUE " * 6)
     assert recognizer.predict(long, 3, method=method)[-1].end > 7
     assert len(recognizer.align("corpus/10.mp4", ["RED", "BLUE"], 3, method=method)) == 2

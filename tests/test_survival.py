@@ -190,15 +190,16 @@ def test_a_job_in_a_bucket_continues_on_a_new_machine(tsr, bucket, monkeypatch, 
     assert (store / "index.json").exists()
 
 
-def test_version_1_still_opens(tsr):
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_released_formats_still_open(tsr, version):
     """These files stand for what users have stored. They are never written again; a new format adds a folder."""
-    shutil.copytree(STORED / "v1", "v1")
-    expected = np.load("v1/log_probs.npz")
-    for name in ("model", "int8"):
-        recognizer = tsr_jax.load(f"v1/{name}" if name == "int8" else "v1/run/model", precision="float32")
+    shutil.copytree(STORED / version, version)
+    os.chdir(version)
+    expected = np.load("log_probs.npz")
+    for name, folder in (("model", "run/model"), ("int8", "int8")):
+        recognizer = tsr_jax.load(folder, precision="float32")
         np.testing.assert_allclose(recognizer.log_probs(clip_frames("RED BLUE", side=8)), expected[name], atol=0.02)
-    arguments = json.loads(Path("v1/arguments.json").read_text())
-    os.chdir("v1")
+    arguments = json.loads(Path("arguments.json").read_text())
     error = tsr(*arguments, "--config.stage1.epochs=101").err
     assert "continuing after epoch 100" in error and "Preparing" not in error
     assert tsr("predict", "--model=run", "--factor=1", "corpus/0.mp4").out == "RED GREEN\n"

@@ -9,7 +9,7 @@ from tsr_jax.data.motion import MOVE_LEVELS, MOVE_SECONDS, SIDE
 
 FINEST_SIDE = 4 * SIDE
 # What moves should span this many cells: larger cells dilute it, and smaller ones take breathing for signing.
-CELLS_ACROSS = 6
+CELLS_ACROSS = 12
 # Less change than this is rounding, and more than that is never noise.
 LEAST_LEVELS = 4
 MOST_NOISE_LEVELS = 3 * MOVE_LEVELS
