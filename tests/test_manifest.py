@@ -48,6 +48,7 @@ def test_files_as_people_save_them(tmp_path, text):
         ("video,glosses,Glosses\na,b,c\n", "glosses appears twice"),
         ('video,glosses\na,A\nb,"B\nc,C\n', "row 3: a quote"),
         ("video,glosses\na,CAFÉ\n".encode("cp1252"), "line 2: not UTF-8"),
+        (b"video,glosses\na,GO\nb,STOP\0\n", "line 3: holds a NUL"),
     ],
 )
 def test_unreadable_manifests(tmp_path, content, message):
