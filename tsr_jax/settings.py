@@ -29,6 +29,8 @@ CHOICES = {
     ),
     "data.fit": ("pad", "squash"),
     "data.interpolation": ("area", "bilinear", "lanczos"),
+    **dict.fromkeys(("stage1.optimiser", "stage2.optimiser"), ("adam", "adamw")),
+    **dict.fromkeys(("stage1.decay", "stage2.decay"), ("steps", "cosine")),
     "stage2.sampling": ("proportional", "equal", "random"),
     "stage2.method": ("tsrnet", "lean", "adaptive"),
     "stage2.loss": ("ctc", "l2"),

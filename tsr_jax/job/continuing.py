@@ -15,6 +15,8 @@ BEFORE_ADDED = {
         ("augment.scale", "augment.rotation", "augment.shift", "augment.brightness", "augment.contrast"), 0.0
     ),
     **dict.fromkeys(("stage1.epoch_frames", "stage2.epoch_frames", "stage1.warmup_epochs", "stage2.warmup_epochs"), 0),
+    **dict.fromkeys(("stage1.optimiser", "stage2.optimiser"), "adam"),
+    **dict.fromkeys(("stage1.decay", "stage2.decay"), "steps"),
     "data.reframe": False,
     "data.columns": "",
     "data.gloss_separator": "",

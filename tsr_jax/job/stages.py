@@ -150,6 +150,8 @@ class Stages:
                 settings.decay_factor,
                 warmup_steps=settings.warmup_epochs * plan.steps_per_epoch,
                 rate_shares=rate_shares(backbone, shapes["params"], settings.extractor_rate) if stage_one else None,
+                kind=settings.optimiser,
+                decay=settings.decay,
             ),
             initialise=initialise,
             shapes=shapes,

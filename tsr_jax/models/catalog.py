@@ -13,7 +13,7 @@ from tsr_jax.models.cnn_bilstm import CnnBiLSTM
 from tsr_jax.models.lean import Lean
 from tsr_jax.models.light import Light
 from tsr_jax.models.mstnet import ATTENTION_HEADS, MSTNet, MSTNetCSL
-from tsr_jax.models.resnet import DEPTHS, ResNet, rematerialised
+from tsr_jax.models.resnet import DEPTHS, MAX_POOLED, ResNet, rematerialised
 from tsr_jax.models.small import SmallExtractor
 from tsr_jax.models.temporal import TemporalModel
 from tsr_jax.models.tsrnet import TSRNet
@@ -113,7 +113,8 @@ def create_backbone(
         raise InputError(f"model.width is {width}, but {base} needs a multiple of {multiple}")
     extractor: nn.Module
     if name in DEPTHS:
-        extractor = ResNet(DEPTHS[name], remat, min(frozen_stages, len(DEPTHS[name])), frozen_statistics)
+        frozen_stages = min(frozen_stages, len(DEPTHS[name]))
+        extractor = ResNet(DEPTHS[name], remat, frozen_stages, frozen_statistics, max_pooled=name in MAX_POOLED)
     else:
         kind = SmallExtractor if name == "small" else _from_code(code, name, nn.Module, EXTRACTORS)
         extractor = (rematerialised(kind) if remat else kind)(*[min(width, 512)] * (name == "small"))

@@ -13,6 +13,8 @@ from tsr_jax.models.layers import BatchNorm, Conv2d
 from tsr_jax.models.spatial import max_pool
 
 DEPTHS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3), "resnet18_cut": (2, 2, 2)}
+# These give each channel's largest value in place of its mean, in which a small hand counts for little.
+MAX_POOLED = {"resnet18_cut"}
 STEM_FEATURES = 64
 # Once BN is folded, this many stages run on frames of about this many pixels at a time, which a core's cache holds.
 EARLY_STAGES = 2
@@ -47,6 +49,7 @@ class ResNet(nn.Module):
     remat: bool = False  # keep only each block's input for the backward pass, and compute the rest again
     frozen_stages: int = 0  # these first stages, and the stem with them, keep their weights and BN statistics
     frozen_statistics: bool = False  # every BN uses its running statistics in training too
+    max_pooled: bool = False
 
     @nn.compact
     def __call__(self, images: Array, mask: Array, train: bool) -> Array:
@@ -65,6 +68,8 @@ class ResNet(nn.Module):
             stem = nn.remat(_stem, static_argnums=(3,)) if self.remat and train else _stem
             x = stem(self, images, mask, train and not self.frozen_statistics)
         x = self._stages(x, mask, train, range(early, len(self.depths)))
+        if self.max_pooled:
+            return x.max(axis=(1, 2))
         return x.mean(axis=(1, 2), dtype=jnp.float32).astype(x.dtype)
 
     @nn.nowrap

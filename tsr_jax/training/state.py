@@ -12,6 +12,10 @@ from jax import Array
 from tsr_jax.models.backbone import Backbone, Variables
 from tsr_jax.models.resnet import ResNet
 
+# CTC's first gradients are far larger than its later ones, and Adam's usual 0.999 would recall them for a short run.
+ADAMW_SECOND_MOMENT = 0.98
+ADAMW_MAX_NORM = 5.0
+
 
 class TrainState(NamedTuple):
     """The part that a stage trains: the backbone in stage one, TSRNet in stage two.
@@ -35,17 +39,26 @@ def create_optimiser(
     decay_factor: float,
     warmup_steps: int = 0,
     rate_shares: Variables | None = None,
+    kind: str = "adam",
+    decay: str = "steps",
 ) -> optax.GradientTransformation:
-    """Adam with L2 decay added to the gradient, as in the paper; this is not AdamW.
+    """`adam` adds L2 decay to the gradient, as in the paper. `adamw` clips the gradient, and decays apart from it.
 
     `rate_shares` gives each parameter its share of the rate.
     """
-    decayed = optax.piecewise_constant_schedule(learning_rate, dict.fromkeys(decay_steps, decay_factor))
+    if decay == "cosine" and decay_steps:
+        decayed = optax.cosine_decay_schedule(learning_rate, max(*decay_steps, 1), alpha=decay_factor)
+    else:
+        decayed = optax.piecewise_constant_schedule(learning_rate, dict.fromkeys(decay_steps, decay_factor))
 
     def schedule(step: Any) -> Any:
         return decayed(step) * jnp.minimum((step + 1) / (warmup_steps + 1), 1)
 
-    parts = [optax.add_decayed_weights(weight_decay), optax.adam(schedule)]
+    if kind == "adamw":
+        adamw = optax.adamw(schedule, b2=ADAMW_SECOND_MOMENT, weight_decay=weight_decay)
+        parts = [optax.clip_by_global_norm(ADAMW_MAX_NORM), adamw]
+    else:
+        parts = [optax.add_decayed_weights(weight_decay), optax.adam(schedule)]
     # Without shares, the state keeps the layout that checkpoints have always had.
     if rate_shares is not None:
         parts.append(optax.stateless(lambda updates, _: jax.tree.map(jnp.multiply, updates, rate_shares)))
