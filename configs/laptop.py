@@ -2,8 +2,8 @@
 
     tsr --config=laptop --config.data.source=manifest.csv
 
-It fine-tunes the third stage of an ImageNet ResNet-18 on small frames at a low rate. A small corpus is repeated within each
-epoch, so that it gets enough steps. docs/results.md has the scores and times.
+It fine-tunes the third stage of an ImageNet ResNet-18 on small frames at a low rate. A small corpus is repeated within
+each epoch, so that it gets enough steps. docs/results.md has the scores and times.
 """
 
 from ml_collections import ConfigDict

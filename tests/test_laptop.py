@@ -77,6 +77,16 @@ def test_the_rate_warms_up_decays_and_is_shared():
     np.testing.assert_allclose(moves, np.outer([0.25, 0.5, 0.75, 1, 1, 0.1], [1, 0.5]), rtol=1e-4)
 
 
+def test_adamw_follows_a_cosine_clips_and_decays_apart_from_the_gradient():
+    optimiser = create_optimiser(1.0, 0.5, [2], 0.2, kind="adamw", decay="cosine")
+    params = {"pushed": np.float32(0), "idle": np.float32(2)}
+    state = optimiser.init(params)
+    for rate, gradient in zip([1, 0.6, 0.2, 0.2], [-5, -500, -5, -50], strict=True):
+        # Once clipped the gradient is constant, so Adam's step is its rate.
+        updates, state = optimiser.update({"pushed": np.float32(gradient), "idle": np.float32(0)}, state, params)
+        np.testing.assert_allclose([updates["pushed"], updates["idle"]], [rate, -rate], rtol=1e-4)
+
+
 @pytest.fixture
 def imagenet(tmp_path, monkeypatch):
     """Seeded weights under torchvision's names stand in for ImageNet's."""
@@ -99,11 +109,11 @@ def test_the_job_keeps_frozen_stages_and_resumes_exactly(tsr, imagenet, monkeypa
 
     variables = load_model(Path("run")).variables
     params, statistics = (variables[collection]["extractor"] for collection in ("params", "batch_stats"))
-    for stage, is_frozen in ((1, True), (2, False)):
+    for stage, is_frozen in ((1, True), (2, True), (3, False)):
         kernel = params[f"layer{stage}_1"]["conv2"]["kernel"].transpose(3, 2, 0, 1)
         assert np.array_equal(kernel, imagenet[f"layer{stage}.1.conv2.weight"]) == is_frozen
         mean = statistics[f"layer{stage}_1"]["bn2"]["mean"]
-        np.testing.assert_array_equal(mean, imagenet[f"layer{stage}.1.bn2.running_mean"])
+        assert np.array_equal(mean, imagenet[f"layer{stage}.1.bn2.running_mean"]) == is_frozen
     np.testing.assert_array_equal(params["bn1"]["scale"], imagenet["bn1.weight"])
     assert "layer4_0" not in params
     assert "times the speed of float32" in tsr("quantize", "--model=run", "--out=int8", "corpus/0.mp4").out

@@ -45,10 +45,13 @@ class BasicBlock(nn.Module):
 
 
 class ResNet(Extractor):
-    def __init__(self, depths: tuple[int, ...], frozen_stages: int = 0, frozen_statistics: bool = False):
+    def __init__(
+        self, depths: tuple[int, ...], frozen_stages: int = 0, frozen_statistics: bool = False, max_pooled: bool = False
+    ):
         super().__init__()
         self.frozen_stages = frozen_stages
         self.frozen_statistics = frozen_statistics
+        self.max_pooled = max_pooled
         self.conv1, self.bn1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64)
         self.stages = []
         self.features = 64
@@ -78,7 +81,7 @@ class ResNet(Extractor):
                 x = getattr(self, name)(x)
         for name in self.stages[self.frozen_stages :]:
             x = getattr(self, name)(x)
-        return x.mean((2, 3))
+        return x.amax((2, 3)) if self.max_pooled else x.mean((2, 3))
 
 
 class Small(Extractor):

@@ -37,7 +37,7 @@ class Spec(NamedTuple):
 
     def create(self) -> tuple[VAC | MSTNet, TSRNet]:
         cnn = (
-            ResNet(DEPTHS[self.extractor], self.frozen_stages, self.frozen_statistics)
+            ResNet(DEPTHS[self.extractor], self.frozen_stages, self.frozen_statistics, self.extractor == "resnet18_cut")
             if self.extractor in DEPTHS
             else Small(self.side, self.width)
         )
