@@ -16,11 +16,11 @@ import cv2
 import numpy as np
 
 import tsr_jax
-from tsr_jax.data.clips import Clip
-from tsr_jax.data.manifest import read_manifest
-from tsr_jax.data.synthetic import encode_video
+from tsr_jax.corpora.clips import Clip
+from tsr_jax.corpora.manifest import read_manifest
 from tsr_jax.progress import log
-from tsr_jax.scoring.metrics import align_all, word_errors
+from tsr_jax.scoring.metrics import edits_by_clip, word_errors
+from tsr_jax.video.encoding import encode_video
 
 Change = Callable[[np.ndarray], np.ndarray]
 
@@ -87,7 +87,7 @@ def main() -> None:
             rates = []
             for recognizer in recognizers:
                 found = {clip: [gloss.gloss for gloss in recognizer.predict(file, 1)] for clip, file in files.items()}
-                rates.append(word_errors(align_all(references, found, "plain"))["wer"])
+                rates.append(word_errors(edits_by_clip(references, found, "plain"))["wer"])
         print(f"{name:20}" + "".join(f"{rate:7.1f}" for rate in rates) + f"   mean {np.mean(rates):.1f}")
 
 

@@ -18,10 +18,11 @@ from benchmarks.machine import ON_CPU
 from benchmarks.models import NAMES
 from benchmarks.pairing import Pair
 from benchmarks.race import OURS, PLAIN, TUNED, Row, compared, race
-from tsr_jax.data.preprocess import Preprocessing
-from tsr_jax.data.synthetic import encode_video
-from tsr_jax.inference.folder import Model, save_model
 from tsr_jax.inference.recognizer import WINDOW_SENTENCES
+from tsr_jax.saved.folder import save_model
+from tsr_jax.saved.model import SavedModel
+from tsr_jax.video.encoding import encode_video
+from tsr_jax.video.preprocess import Preprocessing
 
 FPS = 25
 
@@ -46,7 +47,9 @@ def commands(pair: Pair, videos: Sequence[tuple[int, int]], folder: Path) -> Ite
     spec = pair.spec
     glosses = tuple(map(str, range(1, spec.classes)))
     preprocessing = Preprocessing(spec.side, 32, "squash", "bilinear", FPS)
-    model = Model(pair.architecture, glosses, preprocessing, pair.variables(pair.base), pair.upsamplers(), pair.method)
+    model = SavedModel(
+        pair.architecture, glosses, preprocessing, pair.variables(pair.base), pair.upsamplers(), pair.method
+    )
     save_model(replace(model, join=2), folder / "model")
     torch.save({"spec": tuple(spec), "states": [pair.base.state_dict(), pair.tsrnet.state_dict()]}, folder / "peer.pt")
     outputs = {}

@@ -11,16 +11,17 @@ import hashlib
 from collections import defaultdict
 from pathlib import Path
 
-from tsr_jax.data.manifest import read_manifest
+from tsr_jax.corpora.manifest import read_manifest
 from tsr_jax.progress import log_to_stderr
 from tsr_jax.runtime import enable_compilation_cache
 from tsr_jax.scoring.metrics import bootstrap_interval
-from tsr_jax.settings import load_request
+from tsr_jax.settings.request import load_request
 from tsr_jax.study.figures import wer_by_cost
 from tsr_jax.study.sweep import Study, run_study
 from tsr_jax.study.tables import against_dense, as_csv, tabulate
 
-FOLDS, STUDY = 3, Study(factors=(4, 8), rivals=(8,))
+FOLDS = 3
+STUDY = Study(factors=(4, 8), rivals=(8,))
 
 
 def write_fold(manifest: Path, fold: int, file: Path) -> None:

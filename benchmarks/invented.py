@@ -7,7 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from tsr_jax.data.phoenix import FRAMES, Phoenix
+from tsr_jax.corpora.releases.phoenix import FRAMES, Phoenix
 
 
 def pictures(count: int, height: int, width: int, seed: int = 0) -> np.ndarray:

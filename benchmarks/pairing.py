@@ -13,14 +13,14 @@ from benchmarks.peer.running import LEARNING_RATE, WEIGHT_DECAY, Spec
 from tsr_jax.data.batches import Batch, Batches
 from tsr_jax.data.plan import Augmentation, BatchPlan
 from tsr_jax.defaults import default_config
-from tsr_jax.inference.network import Network
-from tsr_jax.inference.torch_names import TSRNET_RULES, Rules, backbone_rules, from_torch
-from tsr_jax.models.backbone import Variables, backbone_shapes, init_upsampler
-from tsr_jax.models.catalog import Architecture, Method, TrainedUpsampler, create_backbone
+from tsr_jax.inference.compiled import CompiledModel
+from tsr_jax.models.base_model import Variables, base_model_shapes, init_upsampler
+from tsr_jax.models.catalog import Architecture, Method, TrainedUpsampler, create_base_model
 from tsr_jax.models.folding import freeze
-from tsr_jax.models.int8 import observe, quantise
+from tsr_jax.models.int8 import observe, quantize_variables
 from tsr_jax.models.tsrnet import TSRNet
 from tsr_jax.runtime import compute_dtype
+from tsr_jax.saved.torch_names import TSRNET_RULES, Rules, base_model_rules, from_torch
 from tsr_jax.training.frozen import extracts_ahead, with_features
 from tsr_jax.training.mesh import create_mesh
 from tsr_jax.training.state import create_optimiser, create_state, rate_shares
@@ -57,10 +57,11 @@ class Pair:
 
     def __init__(self, spec: Spec):
         torch.manual_seed(0)
-        self.spec, self.architecture = spec, Architecture(*spec[:3])
+        self.spec = spec
+        self.architecture = Architecture(*spec[:3])
         self.method = Method("tsrnet", spec.factor)
         self.base, self.tsrnet = spec.create()
-        self.backbone = create_backbone(
+        self.base_model = create_base_model(
             self.architecture,
             spec.classes,
             {},
@@ -99,11 +100,11 @@ class Pair:
         if not hasattr(module, "conv2d"):
             like = jax.eval_shape(lambda: init_upsampler(TSRNet(1), self.base.features, jax.random.key(0)))
             return from_torch(state, like, TSRNET_RULES, "peer")
-        rules = backbone_rules(self.spec.base)
+        rules = base_model_rules(self.spec.base)
         if self.spec.extractor == "small":
             rules = SMALL_RULES + rules
             state["conv2d.conv1.weight"] = np.moveaxis(state["conv2d.conv1.weight"], 1, -1).reshape(16, -1)
-        return from_torch(state, backbone_shapes(self.backbone, self.spec.side), rules, "peer")
+        return from_torch(state, base_model_shapes(self.base_model, self.spec.side), rules, "peer")
 
     def upsamplers(self) -> dict[Method, TrainedUpsampler]:
         return {self.method: TrainedUpsampler("depthwise", self.variables(self.tsrnet))}
@@ -111,11 +112,13 @@ class Pair:
     def calibration(self) -> np.ndarray:
         return pictures(200, self.spec.side, seed=1)[:: self.spec.factor]
 
-    def network(self, int8: bool) -> Network:
+    def network(self, int8: bool) -> CompiledModel:
         variables = self.variables(self.base)
         if int8:
-            variables = quantise(variables, [jax.device_get(observe(self.backbone, variables, self.calibration()))])
-        return Network(self.backbone, variables, self.upsamplers(), self.spec.side)
+            variables = quantize_variables(
+                variables, [jax.device_get(observe(self.base_model, variables, self.calibration()))]
+            )
+        return CompiledModel(self.base_model, variables, self.upsamplers(), self.spec.side)
 
     def inference(self, int8: bool = False) -> Callable[[np.ndarray], np.ndarray]:
         """What `Recognizer.log_probs` does, without the imports that reading files needs."""
@@ -129,7 +132,8 @@ class Pair:
 
     def batches(self, stage: int, lengths: np.ndarray, batch_size: int, augmentation: Augmentation = PAPER) -> Batches:
         """Batches of the clips `pictures(length, side, clip)`, with a gloss for every 12 frames."""
-        side, factor = self.spec.side, (1, self.spec.factor)[stage - 1]
+        side = self.spec.side
+        factor = (1, self.spec.factor)[stage - 1]
         return Batches(
             lambda clip, frames: pictures(lengths[clip.clip], side, clip.clip)[frames],
             side,
@@ -144,7 +148,7 @@ class Pair:
 class OurTrainer:
     def __init__(self, pair: Pair, stage: int):
         variables = pair.variables((pair.base, pair.tsrnet)[stage - 1])
-        shares = rate_shares(pair.backbone, variables["params"], 1.0) if stage == 1 else None
+        shares = rate_shares(pair.base_model, variables["params"], 1.0) if stage == 1 else None
         optimiser = create_optimiser(LEARNING_RATE, WEIGHT_DECAY, (), 1.0, rate_shares=shares)
         self.state = jax.jit(lambda variables: create_state(optimiser, variables))(variables)
         self.frozen = None
@@ -152,11 +156,11 @@ class OurTrainer:
         upsampler = EVERY_FRAME
         if stage == 2:
             upsampler = TSRNet(pair.spec.factor)
-            self.frozen = jax.device_put(freeze(pair.backbone, pair.variables(pair.base), pair.spec.side))
+            self.frozen = jax.device_put(freeze(pair.base_model, pair.variables(pair.base), pair.spec.side))
             if extracts_ahead(create_mesh()):
-                self.extract_ahead = functools.partial(with_features, pair.backbone, self.frozen, pair.base.features)
+                self.extract_ahead = functools.partial(with_features, pair.base_model, self.frozen, pair.base.features)
         distillation = 25 if pair.spec.base == "vac" else 0
-        objective = Objective(pair.backbone, upsampler, distillation, per_label=pair.spec.base == "mstnet")
+        objective = Objective(pair.base_model, upsampler, distillation, per_label=pair.spec.base == "mstnet")
         self.step = create_train_step(objective, optimiser)
 
     def start(self, batch: Batch) -> jax.Array:

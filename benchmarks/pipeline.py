@@ -13,22 +13,22 @@ from benchmarks.invented import pictures, write_small_phoenix
 from benchmarks.machine import ON_CPU
 from benchmarks.pairing import PAPER, OurTrainer, Pair, phoenix_lengths
 from benchmarks.race import Row, race, seconds
+from tsr_jax.corpora.releases.phoenix import read_phoenix2014
+from tsr_jax.corpora.survey import survey
 from tsr_jax.ctc.decode import beam_search
 from tsr_jax.data.batches import Batches
-from tsr_jax.data.parallel import in_order, thread_count
-from tsr_jax.data.phoenix import read_phoenix2014
 from tsr_jax.data.plan import Augmentation, BatchPlan
-from tsr_jax.data.preprocess import Preprocessing
 from tsr_jax.data.store import prepare_store
-from tsr_jax.data.survey import survey
 from tsr_jax.defaults import CAMERA_AUGMENTATION
-from tsr_jax.models.backbone import backbone_shapes, init_upsampler
-from tsr_jax.models.catalog import create_backbone
+from tsr_jax.models.base_model import base_model_shapes, init_upsampler
+from tsr_jax.models.catalog import create_base_model
 from tsr_jax.models.tsrnet import TSRNet
+from tsr_jax.parallel import in_order, thread_count
 from tsr_jax.training.loop import STEPS_IN_FLIGHT
 from tsr_jax.training.memory import keeping_freed_memory, step_bytes
 from tsr_jax.training.state import create_optimiser, create_state
 from tsr_jax.training.steps import EVERY_FRAME, Objective, create_train_step
+from tsr_jax.video.preprocess import Preprocessing
 
 
 def beam(pair: Pair) -> Iterator[Row]:
@@ -56,7 +56,9 @@ def _stored_batches(pair: Pair, folder: Path) -> Batches:
 def _time_steps(trainer: OurTrainer, batches: Batches, steps: int) -> tuple[float, float]:
     """The seconds that the steps take, and those of them in which the device waits for the loader."""
     loaded = in_order(jax.device_put, in_order(batches.load, range(steps), 0), 1)
-    losses, waited, started = [], 0.0, time.perf_counter()
+    losses = []
+    waited = 0.0
+    started = time.perf_counter()
     for _ in range(steps):
         asked = time.perf_counter()
         batch = next(loaded)
@@ -72,16 +74,17 @@ def epoch(pair: Pair, steps: int, folder: Path) -> Iterator[Row]:
     batches = _stored_batches(pair, folder)
     plan = batches.plan
     planned = [plan.clips(step) for step in range(plan.steps_per_epoch)]
-    real, buckets = [sum(len(clip.kept) for clip in clips) for clips in planned], [*map(plan.bucket, planned)]
-    filler = 1 - sum(real) / sum(bucket.total for bucket in buckets)
-    yield "Filler over a PHOENIX-sized epoch", f"{filler:.1%} of frames, in {len(set(buckets))} shapes"
+    real = [sum(len(clip.kept) for clip in clips) for clips in planned]
+    shapes = [*map(plan.shape_of, planned)]
+    filler = 1 - sum(real) / sum(shape.total for shape in shapes)
+    yield "Filler over a PHOENIX-sized epoch", f"{filler:.1%} of frames, in {len(set(shapes))} shapes"
     for name, augmentation in (("the paper's", PAPER), ("`custom`'s", replace(PAPER, **CAMERA_AUGMENTATION))):
         load = replace(batches, plan=_epoch_plan(augmentation, plan.margin)).load
         loading = seconds(lambda load=load: deque(map(load, range(20)), maxlen=0))
         yield f"Loading on one thread, with {name} augmentation", f"{sum(real[:20]) / loading:.0f} frames a second"
 
     trainer = OurTrainer(pair, 1)
-    blanks = [jax.device_put(batches.blank(bucket)) for bucket in set(buckets[:steps])]
+    blanks = [jax.device_put(batches.blank(shape)) for shape in set(shapes[:steps])]
     deque(in_order(lambda batch: trainer.step.lower(trainer.state, None, batch, 0).compile(), blanks, 0), maxlen=0)
     deque(map(trainer, [] if ON_CPU else blanks), maxlen=0)
     total, waited = _time_steps(trainer, batches, steps)
@@ -92,14 +95,16 @@ def epoch(pair: Pair, steps: int, folder: Path) -> Iterator[Row]:
 
 def memory(pair: Pair) -> Iterator[Row]:
     """The compiler's analysis of the largest batch, in float32, with the rematerialisation of `phoenix.py`."""
-    backbone = create_backbone(pair.architecture, pair.spec.classes, {}, remat=True)
-    optimiser, base = create_optimiser(1e-4, 1e-4, (), 1), backbone_shapes(backbone, pair.spec.side)
+    base_model = create_base_model(pair.architecture, pair.spec.classes, {}, remat=True)
+    optimiser = create_optimiser(1e-4, 1e-4, (), 1)
+    base = base_model_shapes(base_model, pair.spec.side)
     tsrnet = TSRNet(pair.spec.factor)
     added = jax.eval_shape(lambda: init_upsampler(tsrnet, pair.base.features, jax.random.key(0)))
     for stage, upsampler, trained, frozen in ((1, EVERY_FRAME, base, None), (2, tsrnet, added, base)):
         batches = pair.batches(stage, phoenix_lengths(), 2)
         state = jax.eval_shape(functools.partial(create_state, optimiser), trained)
-        step, largest = create_train_step(Objective(backbone, upsampler), optimiser), batches.plan.buckets[-1]
+        step = create_train_step(Objective(base_model, upsampler), optimiser)
+        largest = batches.plan.shapes[-1]
         needed = step_bytes(step.lower(state, frozen, batches.blank(largest), 0).compile())
         yield (
             f"Device memory of MSTNet's stage {stage}, largest batch",

@@ -19,10 +19,10 @@ import time
 from pathlib import Path
 
 from benchmarks.invented import pictures, write_phoenix, write_small_phoenix
-from tsr_jax.data.clips import SPLITS
-from tsr_jax.data.frame_folder import list_frames
-from tsr_jax.data.phoenix import read_phoenix2014, read_phoenix2014t
-from tsr_jax.data.synthetic import encode_video
+from tsr_jax.corpora.clips import SPLITS
+from tsr_jax.corpora.releases.phoenix import read_phoenix2014, read_phoenix2014t
+from tsr_jax.video.encoding import encode_video
+from tsr_jax.video.frame_folder import list_frames
 
 
 def measure(folder: Path, *arguments: str) -> str:

@@ -18,10 +18,11 @@ import numpy as np
 
 import tsr_jax
 from benchmarks.real_size import measure
-from tsr_jax.data.clips import Clip, Source
-from tsr_jax.data.manifest import read_manifest
-from tsr_jax.data.synthetic import encode_video
-from tsr_jax.scoring.metrics import align_all, word_errors
+from tsr_jax.corpora.clips import Clip
+from tsr_jax.corpora.manifest import read_manifest
+from tsr_jax.scoring.metrics import edits_by_clip, word_errors
+from tsr_jax.video.encoding import encode_video
+from tsr_jax.video.source import Source
 
 FPS = 30
 ENCODINGS = {
@@ -49,12 +50,15 @@ def _joined(clips: Sequence[Clip], rest: float) -> Iterator[np.ndarray]:
 
 
 def _wer(references: Sequence[Sequence[str]], hypotheses: Sequence[Sequence[str]]) -> float:
-    return word_errors(align_all(dict(enumerate(references)), dict(enumerate(hypotheses)), "plain"))["wer"]
+    return word_errors(edits_by_clip(dict(enumerate(references)), dict(enumerate(hypotheses)), "plain"))["wer"]
 
 
 class Checks:
     def __init__(self, model: Path, clips: list[Clip], words: Path, folder: Path):
-        self.model, self.clips, self.words, self.folder = model, clips, words, folder
+        self.model = model
+        self.clips = clips
+        self.words = words
+        self.folder = folder
         self.recognizer = tsr_jax.load(model)
         self.own = self.recognizer.model.own
         self.alone = self.glosses([clip.source for clip in clips])
@@ -69,14 +73,16 @@ class Checks:
             quality += ["-b:v", "0", "-cpu-used", "5", "-lossless", str(int(lossless))] * (suffix == "webm")
             files = [self.folder / f"{n}.{suffix}" for n in range(len(self.clips))]
             for clip, file in zip(self.clips, files, strict=True):
-                ffmpeg, plain = ["ffmpeg", "-v", "error", "-y", "-i"], self.folder / f"plain.{suffix}"
+                ffmpeg = ["ffmpeg", "-v", "error", "-y", "-i"]
+                plain = self.folder / f"plain.{suffix}"
                 subprocess.run([*ffmpeg, clip.source.path, "-vf", filters, *quality, plain], check=True)
                 turned = ["-metadata:s:v", "rotate=90"] * (suffix == "mov")
                 subprocess.run([*ffmpeg, plain, "-c", "copy", *turned, file], check=True)
             crop = (40, 0, width, height) if "pad" in filters else None
             found = self.glosses([Source(file, crop=crop) for file in files])
             same = sum(first == second for first, second in zip(found, self.alone, strict=True))
-            wer, how = _wer([clip.glosses for clip in self.clips], found), "lossless" if lossless else "CRF 12"
+            wer = _wer([clip.glosses for clip in self.clips], found)
+            how = "lossless" if lossless else "CRF 12"
             print(f"Clips {name}, {how}: {same} of {len(files)} give the same glosses; WER {wer:.1f}")
 
     def joined(self) -> None:

@@ -30,7 +30,7 @@ from benchmarks.peer.running import Spec
 from benchmarks.race import OURS, PEERS, Row, report_failure
 from tsr_jax.data.plan import Augmentation
 from tsr_jax.runtime import enable_compilation_cache
-from tsr_jax.settings import load_request
+from tsr_jax.settings.request import load_request
 from tsr_jax.training.memory import run_steps_in_calling_thread
 
 PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
@@ -95,7 +95,8 @@ def list_tasks(small: bool, folder: Path) -> dict[str, Callable[[], Iterator[Row
 
 def write_page(machine: str, rows: list[Row]) -> None:
     """Puts the rows under the machine's heading, in the place of any for the same work."""
-    page, heading = PAGE.read_text(), f"### {machine}\n"
+    page = PAGE.read_text()
+    heading = f"### {machine}\n"
     section = re.search(rf"{re.escape(heading)}.*?(?=^##)", page, re.DOTALL | re.MULTILINE)
     before = [
         tuple(map(str.strip, line[1:-1].split("|"))) for line in re.findall(r"\| .*\|", section[0] if section else "")
@@ -123,7 +124,8 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     # Past its limit, PyTorch would quietly run the compiled peer eagerly.
     torch._dynamo.config.recompile_limit = 64
-    machine, started = describe_machine(), time.monotonic()
+    machine = describe_machine()
+    started = time.monotonic()
     print(machine)
     has_failed = False
     with tempfile.TemporaryDirectory() as folder:

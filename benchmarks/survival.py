@@ -40,7 +40,8 @@ def _die_at(place: str, visit: int) -> None:
         "saving": (checkpoints.Checkpoints, "save", lambda *_, **__: True),
         "exporting": (files.Path, "replace", lambda _, target: target.parent.name == "model"),
     }[place]
-    original, visits = getattr(owner, name), itertools.count(1)
+    original = getattr(owner, name)
+    visits = itertools.count(1)
 
     def fatal(*args: Any, **kwargs: Any) -> Any:
         if not applies(*args, **kwargs) or next(visits) != visit:

@@ -4,7 +4,7 @@ import av
 import cv2
 import numpy as np
 
-from tsr_jax.data.synthetic import encode_video
+from tsr_jax.video.encoding import encode_video
 
 COLOURS = {"RED": (220, 30, 30), "GREEN": (30, 220, 30), "BLUE": (30, 30, 220)}
 SENTENCES = ["RED GREEN", "GREEN BLUE", "BLUE RED", "GREEN RED", "RED BLUE", "BLUE GREEN"]

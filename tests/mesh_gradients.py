@@ -11,7 +11,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 
 from tests.test_steps import KEY, make_batch, seeded_variables
-from tsr_jax.models.catalog import Architecture, create_backbone
+from tsr_jax.models.catalog import Architecture, create_base_model
 from tsr_jax.models.convolution import passes
 from tsr_jax.training.mesh import create_mesh, replicate, to_devices
 from tsr_jax.training.steps import Objective
@@ -24,8 +24,8 @@ nn.relu = nn.silu
 
 def compare(base, extractor, mesh):
     side = 8 if extractor == "small" else 32
-    backbone = create_backbone(Architecture(base, extractor, 16), 5, {}, frozen_stages=1)
-    variables = seeded_variables(backbone, side)
+    base_model = create_base_model(Architecture(base, extractor, 16), 5, {}, frozen_stages=1)
+    variables = seeded_variables(base_model, side)
     # As many rows as devices, so that the temporal model is cut among them too.
     batch = make_batch(filler=4, padding=9, side=side)
     rows = {name: np.repeat(getattr(batch, name), 4, axis=0) for name in batch._fields[1:7]}
@@ -33,7 +33,7 @@ def compare(base, extractor, mesh):
     batch = batch._replace(**rows)
 
     def loss(params, batch, mesh):
-        return Objective(backbone, distillation=1)(variables | {"params": params}, None, batch, KEY, mesh)[0]
+        return Objective(base_model, distillation=1)(variables | {"params": params}, None, batch, KEY, mesh)[0]
 
     gradients = jax.jit(jax.grad(loss), static_argnums=2)
     alone = flatten_dict(gradients(variables["params"], batch, None))

@@ -9,14 +9,15 @@ import numpy as np
 import pytest
 
 from tests.corpora import write_frames
-from tsr_jax import InputError
+from tsr_jax.corpora.clips import Clip, Corpus
+from tsr_jax.corpora.survey import survey
 from tsr_jax.data import store as store_module
 from tsr_jax.data.batches import Batches, Share
-from tsr_jax.data.clips import Clip, Corpus, Source
 from tsr_jax.data.plan import Augmentation, BatchPlan
-from tsr_jax.data.preprocess import Preprocessing
-from tsr_jax.data.sampling import follow_motion, sample_positions
-from tsr_jax.data.survey import survey
+from tsr_jax.errors import InputError
+from tsr_jax.video.pickers import follow_motion, sample_positions
+from tsr_jax.video.preprocess import Preprocessing
+from tsr_jax.video.source import Source
 
 PAPER = Augmentation(flip=0.5, stretch=0.2, min_frames=32, max_frames=230, multiple=4)
 STILL = Augmentation(flip=0, stretch=0, min_frames=1, max_frames=0, multiple=1)
@@ -71,7 +72,8 @@ def test_stores_are_keyed_by_content_and_preprocessing(prepare, tmp_path):
 
 def test_an_interrupted_store_continues_from_its_last_whole_shard(prepare, tmp_path, monkeypatch):
     monkeypatch.setattr(store_module, "CLIPS_PER_SHARD", 2)
-    serialise, written = store_module.tfds.core.sequential_writer.Shard.add_example, []
+    serialise = store_module.tfds.core.sequential_writer.Shard.add_example
+    written = []
 
     def add_example(shard, example):
         written.append(example)
@@ -108,7 +110,9 @@ def test_free_disk_is_checked_first(prepare, monkeypatch):
     ("factor", "share", "with_dense"), [(1, 1, False), (1, 0.5, False), (3, 1, False), (3, 1, True)]
 )
 def test_batches_hold_the_planned_frames_and_decode_no_others(prepare, monkeypatch, factor, share, with_dense):
-    store, decode, decoded = prepare(), cv2.imdecode, []
+    store = prepare()
+    decode = cv2.imdecode
+    decoded = []
     monkeypatch.setattr(cv2, "imdecode", lambda *arguments: decoded.append(1) or decode(*arguments))
     options = {"factor": factor, "sampling": "proportional", "augmentation": Augmentation(0.5, 0.3, 1, 0, 1)}
     plan = BatchPlan(store.lengths, seed=(0,), batch_size=2, margin=4, shapes=3, **options)
@@ -119,7 +123,8 @@ def test_batches_hold_the_planned_frames_and_decode_no_others(prepare, monkeypat
     batches = Batches(pictures, 12, [[n + 1] * (n + 1) for n in range(5)], plan, share, with_dense)
     for step in range(6):
         decoded.clear()
-        batch, clips = batches.load(step), plan.clips(step)
+        batch = batches.load(step)
+        clips = plan.clips(step)
         frames, mask = (np.concatenate(parts) for parts in zip(*batch.packs, strict=True))
         read = [clip.frames if with_dense else clip.frames[clip.kept] for clip in clips]
         assert len(decoded) == sum(len(set(frames)) for frames in read)
@@ -186,7 +191,8 @@ def test_joined_clips_are_read_end_to_end():
     plan = BatchPlan(np.array(LENGTHS), seed=(0,), batch_size=3, augmentation=STILL, margin=0, shapes=2, join=2)
     batches = Batches(lambda clip, frames: [clip.clip + 1] * len(frames), 1, [[n, n] for n in range(1, 6)], plan)
     for step in range(6):
-        batch, clips = batches.load(step), [clip.clip for clip in plan.clips(step)]
+        batch = batches.load(step)
+        clips = [clip.clip for clip in plan.clips(step)]
         for row, members in enumerate((clips[:2], clips[2:])):
             shown = batch.packs[0].frames[batch.slots[row, : batch.dense_lengths[row]], 0, 0, 0]
             assert shown.tolist() == [n + 1 for n in members for _ in range(LENGTHS[n])]
@@ -208,9 +214,9 @@ def test_a_phoenix_epoch_has_little_filler_in_few_shapes(shared, factor):
     lengths = np.array([int(row["frames"]) for row in rows if row["split"] == "train"])
     plan = BatchPlan(lengths, seed=(0,), batch_size=2, augmentation=PAPER, margin=32, shapes=12, factor=factor)
     batches = [plan.clips(step) for step in range(plan.steps_per_epoch)]
-    buckets = [plan.bucket(clips) for clips in batches]
+    shapes = [plan.shape_of(clips) for clips in batches]
     real = sum(len(clip.kept) for clips in batches for clip in clips)
-    assert len(set(buckets)) <= 12 and real >= 0.9 * sum(bucket.total for bucket in buckets)
+    assert len(set(shapes)) <= 12 and real >= 0.9 * sum(shape.total for shape in shapes)
 
 
 def test_lengths_are_bounded_without_stretching_too():

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from tests.corpora import TINY, flags, write_corpus
-from tsr_jax import defaults, settings
-from tsr_jax.data.preprocess import Preprocessing
+from tsr_jax import defaults
 from tsr_jax.job.continuing import BEFORE_ADDED
+from tsr_jax.settings import request as settings
+from tsr_jax.video.preprocess import Preprocessing
 
 FIRST_RELEASE = Path(__file__).parent / "stored/v1"
 CONFIG = """

@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tsr_jax.inference.folder import read_description, upgrade_description
-from tsr_jax.models.backbone import Pack
-from tsr_jax.models.catalog import create_backbone
+from tsr_jax.models.base_model import Pack
+from tsr_jax.models.catalog import create_base_model
 from tsr_jax.models.convolution import passes
 from tsr_jax.models.convolution.choice import convolve, convolve_frozen, freeze_kernel
 from tsr_jax.models.convolution.patches import Patches, PlanarPatches
 from tsr_jax.models.convolution.winograd import POINTS, Winograd, transforms
 from tsr_jax.models.layers import Conv1d, Conv2d
+from tsr_jax.saved.folder import read_description, upgrade_description
 
 pytestmark = pytest.mark.usefixtures("exact")
 
@@ -48,8 +48,10 @@ def assert_same_passes(ours, rng, shape, size, stride, features):
 
 @pytest.mark.parametrize("outputs", POINTS)
 def test_the_transforms_correlate_exactly(outputs):
-    rng, matrices = np.random.default_rng(outputs), transforms(outputs)
-    window, taps = rng.random(outputs + 2), rng.random(3)
+    rng = np.random.default_rng(outputs)
+    matrices = transforms(outputs)
+    window = rng.random(outputs + 2)
+    taps = rng.random(3)
     found = matrices.output @ ((matrices.kernel @ taps) * (matrices.input @ window))
     np.testing.assert_allclose(found, np.correlate(window, taps), atol=1e-12)
 
@@ -59,10 +61,12 @@ def test_any_form_on_any_shape_in_chunks_that_overlap(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     frames, height, width, channels, features = rng.integers(1, [12, 15, 15, 6, 6]).tolist()
     if seed % 2:
-        size, stride = 3, 1
+        size = 3
+        stride = 1
         form = Winograd(height, width, *rng.choice(list(POINTS), 2).tolist())
     else:
-        size, stride = int(rng.choice([1, 3, 5, 7])), int(rng.integers(1, 4))
+        size = int(rng.choice([1, 3, 5, 7]))
+        stride = int(rng.integers(1, 4))
         form = (Patches if seed % 4 else PlanarPatches)(height, width, size, stride)
     monkeypatch.setattr(passes, "CHUNK_PLACES", 3 * form.places)
 
@@ -94,13 +98,15 @@ def test_the_chosen_form(shape, size, stride, features):
 @pytest.mark.parametrize("side", [2, 7, 14])
 def test_a_frozen_kernel_serves_maps_of_any_size(side):
     rng = np.random.default_rng(side)
-    x, kernel = rng.standard_normal((2, 9, 12, 4), np.float32), rng.standard_normal((3, 3, 4, 5), np.float32)
+    x = rng.standard_normal((2, 9, 12, 4), np.float32)
+    kernel = rng.standard_normal((3, 3, 4, 5), np.float32)
     np.testing.assert_allclose(convolve_frozen(x, freeze_kernel(kernel, side)), library(x, kernel), atol=5e-4)
 
 
 @pytest.mark.parametrize(("platform", "convolutions"), [("cpu", 0), ("cuda", 3), ("tpu", 3)])
 def test_accelerators_keep_their_own_kernels(platform, convolutions):
-    x, kernel = jnp.zeros((2, 8, 8, 64)), jnp.zeros((3, 3, 64, 64))
+    x = jnp.zeros((2, 8, 8, 64))
+    kernel = jnp.zeros((3, 3, 64, 64))
     program = jax.jit(three_passes(lambda x, kernel: convolve(x, kernel, 1)))
     text = jax.export.export(program, platforms=[platform])(x, kernel, x).mlir_module()
     assert text.count("stablehlo.convolution") == convolutions
@@ -125,9 +131,11 @@ def test_a_model_of_format_1_keeps_its_longer_even_convolutions():
 
     description = json.loads(Path(__file__).with_name("stored").joinpath("v1/run/model/model.json").read_text())
     description["architecture"]["extractor"] = "Even"
-    backbone = create_backbone(read_description(upgrade_description(description, {})).architecture, 4, {"Even": Even})
+    base_model = create_base_model(
+        read_description(upgrade_description(description, {})).architecture, 4, {"Even": Even}
+    )
     frames = np.random.default_rng(0).integers(256, size=(2, 8, 8, 3), dtype=np.uint8)
     pack = Pack(frames, np.ones(2, bool))
-    features, variables = backbone.init_with_output(jax.random.key(0), [pack], False, method="extract")
+    features, variables = base_model.init_with_output(jax.random.key(0), [pack], False, method="extract")
     expected = library((frames / 127.5 - 1).astype(np.float32), variables["params"]["extractor"]["conv"]["kernel"], 2)
     np.testing.assert_allclose(features, expected.reshape(2, 5 * 5 * 2), atol=1e-5)

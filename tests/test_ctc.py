@@ -47,7 +47,8 @@ def unpruned_beam_search(probs, width):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_skipping_hopeless_extensions_changes_nothing(seed):
-    log_probs, width = random_log_probs(seed, 20, 25, sharpness=1 + seed), (2, 3, 10)[seed % 3]
+    log_probs = random_log_probs(seed, 20, 25, sharpness=1 + seed)
+    width = (2, 3, 10)[seed % 3]
     assert beam_search(log_probs, width) == unpruned_beam_search(np.exp(log_probs), width)
 
 
@@ -88,7 +89,8 @@ def test_ctc_loss_is_the_sum_over_paths_and_ignores_padding():
 @pytest.mark.parametrize("per_label", [False, True])
 def test_a_clip_without_a_path_adds_neither_loss_nor_gradient(per_label):
     def loss(logits):
-        heads, labels = (Head(logits, np.array([2, 2])),), np.array([[1, 2], [1, 1]])
+        heads = (Head(logits, np.array([2, 2])),)
+        labels = np.array([[1, 2], [1, 1]])
         return recognition_loss(heads, labels, np.array([2, 2]), distillation=0, per_label=per_label)
 
     (value, left_out), gradient = jax.value_and_grad(loss, has_aux=True)(np.zeros((2, 2, 3), np.float32))
@@ -98,6 +100,7 @@ def test_a_clip_without_a_path_adds_neither_loss_nor_gradient(per_label):
 
 
 def test_seqkd_trains_the_student_alone():
-    logits, lengths = [random_log_probs(seed, 3, 4)[None] for seed in (0, 1)], np.array([3])
+    logits = [random_log_probs(seed, 3, 4)[None] for seed in (0, 1)]
+    lengths = np.array([3])
     teacher, student = jax.grad(lambda a, b: seqkd_loss(Head(a, lengths), Head(b, lengths)), (0, 1))(*logits)
     assert not teacher.any() and student[..., 1:].all() and not student[..., 0].any()

@@ -17,12 +17,12 @@ from flax.traverse_util import flatten_dict
 
 from tests.corpora import TINY, flags, write_corpus
 from tests.test_steps import make_batch
-from tsr_jax.inference import extraction, network
-from tsr_jax.inference.folder import load_model
-from tsr_jax.models.backbone import backbone_shapes, feature_width, init_upsampler
-from tsr_jax.models.catalog import BASES, Architecture, create_backbone
+from tsr_jax.inference import compiled, extraction
+from tsr_jax.models.base_model import base_model_shapes, feature_width, init_upsampler
+from tsr_jax.models.catalog import BASES, Architecture, create_base_model
 from tsr_jax.models.tsrnet import TSRNet
 from tsr_jax.models.upsamplers import Sparse
+from tsr_jax.saved.folder import load_model
 from tsr_jax.training.state import create_optimiser, create_state
 from tsr_jax.training.steps import EVERY_FRAME, Objective, create_train_step
 
@@ -129,19 +129,22 @@ def test_a_signal_to_one_process_stops_and_saves_both(folder):
 @pytest.mark.parametrize("base", BASES)
 def test_everything_lowers_for_tpu_and_cuda(base):
     architecture = Architecture(base, "resnet34" if base == "mstnet" else "resnet18" if base == "vac" else "small", 16)
-    backbone = create_backbone(architecture, 5, {}, 0.3, jnp.bfloat16, remat=base == "mstnet")
-    variables, width, tsrnet = backbone_shapes(backbone, 96), feature_width(backbone, 96), TSRNet(2)
+    base_model = create_base_model(architecture, 5, {}, 0.3, jnp.bfloat16, remat=base == "mstnet")
+    variables = base_model_shapes(base_model, 96)
+    width = feature_width(base_model, 96)
+    tsrnet = TSRNet(2)
     added = jax.eval_shape(lambda: init_upsampler(tsrnet, width, jax.random.key(0)))
     optimiser = create_optimiser(1e-4, 1e-4, (), 1)
-    features, lengths = jnp.zeros((1, 64, width), jnp.bfloat16), np.array([40])
+    features = jnp.zeros((1, 64, width), jnp.bfloat16)
+    lengths = np.array([40])
     programs = [
-        (extraction._extract, backbone, variables, np.zeros((4, 96, 96, 3), np.uint8)),
-        (network._upsample, tsrnet, 128, added, Sparse(features, np.arange(64)[None], lengths, lengths)),
-        (network._read, backbone, variables, features, lengths),
+        (extraction._extract, base_model, variables, np.zeros((4, 96, 96, 3), np.uint8)),
+        (compiled._upsample, tsrnet, 128, added, Sparse(features, np.arange(64)[None], lengths, lengths)),
+        (compiled._read, base_model, variables, features, lengths),
     ]
     for upsampler, trained, frozen in ((EVERY_FRAME, variables, None), (tsrnet, added, variables)):
         state = jax.eval_shape(lambda trained: create_state(optimiser, trained), trained)
-        step = create_train_step(Objective(backbone, upsampler, 25), optimiser)
+        step = create_train_step(Objective(base_model, upsampler, 25), optimiser)
         programs.append((step, state, frozen, make_batch(side=96), 0))
     for function, *arguments in programs:
         exported = jax.export.export(function, platforms=("tpu", "cuda"))(*arguments)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tsr_jax.data import elan_file
-from tsr_jax.data.elan import read_elan
+from tsr_jax.corpora.elan import file as elan_file
+from tsr_jax.corpora.elan.corpus import read_elan
 from tsr_jax.errors import InputError
 
 FIXTURES = Path(__file__).parent / "elan"

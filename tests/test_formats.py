@@ -11,9 +11,10 @@ import webvtt
 from rustling.elan import ELAN
 from rustling.srt import SRT
 
-from tsr_jax.data.elan import read_elan
+from tsr_jax.corpora.elan.corpus import read_elan
 from tsr_jax.errors import InputError
-from tsr_jax.inference.formats import FORMATS, Gloss, Transcript, render
+from tsr_jax.inference.transcript import Gloss, Transcript
+from tsr_jax.outputs.formats import FORMATS, render
 from tsr_jax.scoring.transcripts import read_transcripts
 
 AWKWARD = ["<b>", "R&D", "&amp;", "-->", "{\\an8}", "手语", "שלום", "NULL", "1.0", "NEW YORK"]
@@ -133,8 +134,10 @@ def test_eaf_annotations_have_length_and_never_overlap():
 
 
 def test_eaf_links_to_its_video_and_is_a_corpus_even_when_moved(tmp_path):
-    before, after = tmp_path.resolve() / "before", tmp_path.resolve() / "after"
-    video, out = before / '手 <&"> 100%41#.mp4', before / "out" / "v.eaf"
+    before = tmp_path.resolve() / "before"
+    after = tmp_path.resolve() / "after"
+    video = before / '手 <&"> 100%41#.mp4'
+    out = before / "out" / "v.eaf"
     out.parent.mkdir(parents=True)
     video.touch()
     transcripts = [signed(AWKWARD, 1, end=2, video=video), signed("AAB", 2, end=4.25, video=video)]

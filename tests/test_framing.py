@@ -8,12 +8,12 @@ import pytest
 
 import tsr_jax
 from tests.corpora import TINY, flags, write_frames
-from tsr_jax.data.clips import Source
-from tsr_jax.data.framing import WHOLE, Box, Framing
-from tsr_jax.data.preprocess import Preprocessing
-from tsr_jax.data.reframing import measure_framing
-from tsr_jax.data.synthetic import encode_video
-from tsr_jax.data.video import read_frames, read_stretches
+from tsr_jax.video.encoding import encode_video
+from tsr_jax.video.frames import read_frames, read_stretches
+from tsr_jax.video.framing import WHOLE, Box, Framing
+from tsr_jax.video.preprocess import Preprocessing
+from tsr_jax.video.reframing import measure_framing
+from tsr_jax.video.source import Source
 
 SQUARE = Preprocessing(32, 0, "pad", "area", 25, Framing(1.0, WHOLE))
 
@@ -79,7 +79,8 @@ def test_hands_are_not_cut_off_even_if_they_come_late(tmp_path):
 
 def test_the_same_shape_and_a_source_that_opts_out_are_read_whole(tmp_path):
     plain = Preprocessing(32, 0, "pad", "area", 25)
-    nearly, wide = np.tile(signing(), (1, 2, 2, 1))[:, 1:], padded(signing(), left=12, right=12)
+    nearly = np.tile(signing(), (1, 2, 2, 1))[:, 1:]
+    wide = padded(signing(), left=12, right=12)
     np.testing.assert_array_equal(read(tmp_path / "a", nearly), read(tmp_path / "a", nearly, plain))
     np.testing.assert_array_equal(read(tmp_path / "b", wide, reframe=False), read(tmp_path / "b", wide, plain))
 

@@ -11,8 +11,8 @@ import tsr_jax
 from tests.corpora import TINY, flags, write_corpus
 from tests.parity import weights
 from tsr_jax.job.start import with_imagenet
-from tsr_jax.models.backbone import backbone_shapes
-from tsr_jax.models.catalog import Architecture, create_backbone
+from tsr_jax.models.base_model import base_model_shapes
+from tsr_jax.models.catalog import Architecture, create_base_model
 from tsr_jax.models.resnet import DEPTHS
 
 PARITY = Path(__file__).parent / "parity"
@@ -101,7 +101,7 @@ def test_the_vocabulary_must_fit(convert, state):
 def test_imagenet_weights_come_from_a_local_file(state, tmp_path):
     resnet = {key.removeprefix("conv2d."): value for key, value in state.items() if key.startswith("conv2d.")}
     save_file(resnet | {"fc.bias": np.zeros(1000, np.float32)}, tmp_path / "resnet.safetensors")
-    shapes = {name: backbone_shapes(create_backbone(Architecture("vac", name, 8), 3, {}), 32) for name in DEPTHS}
+    shapes = {name: base_model_shapes(create_base_model(Architecture("vac", name, 8), 3, {}), 32) for name in DEPTHS}
     loaded = with_imagenet(shapes["resnet18"], "resnet18", tmp_path / "resnet.safetensors")
     np.testing.assert_array_equal(
         loaded["params"]["extractor"]["conv1"]["kernel"], resnet["conv1.weight"].transpose(2, 3, 1, 0)

@@ -12,13 +12,13 @@ import pytest
 
 import tsr_jax
 from tests.corpora import TINY, clip_frames, flags, repackage, write_clip, write_corpus, write_frames
-from tsr_jax.data.clips import Source
-from tsr_jax.data.manifest import OUR_LAYOUT
-from tsr_jax.inference.folder import load_model
+from tsr_jax.corpora.manifest import OUR_LAYOUT
 from tsr_jax.inference.quantize import calibration_sources
 from tsr_jax.job.start import load_start
 from tsr_jax.main import main
+from tsr_jax.saved.folder import load_model
 from tsr_jax.training import loop
+from tsr_jax.video.source import Source
 
 SETTINGS = TINY | {"data.source": "corpus/manifest.csv", "stage1.epochs": 60, "stage1.save_every": 20}
 SETTINGS |= {"stage1.decay_epochs": 50, "stage1.learning_rate": 0.01, "stage2.initial_detail": 0}
@@ -122,8 +122,9 @@ def test_a_moved_run_with_harmless_changes_has_nothing_to_do(tsr):
     assert (read("run/results.json"), read("run/model/model.json")) == before
 
 
-def test_another_factor_is_added_and_a_new_backbone_redoes_them_all(tsr):
-    first, results = read("run/model/model.json"), read("run/results.json")
+def test_another_factor_is_added_and_a_new_base_model_redoes_them_all(tsr):
+    first = read("run/model/model.json")
+    results = read("run/results.json")
     assert "Stage one, epoch" not in tsr(*job(factor=3)).err
     second = read("run/model/model.json")
     assert (second["weights"], second["upsamplers"][0], second["factor"]) == (
@@ -135,7 +136,8 @@ def test_another_factor_is_added_and_a_new_backbone_redoes_them_all(tsr):
 
     assert "Stage one: continuing after epoch 60" in tsr(*job(factor=3, stage1__epochs=80)).err
     tsr(*job("unbroken", stage1__epochs=80))
-    third, unbroken = read("run/model/model.json"), read("unbroken/model/model.json")
+    third = read("run/model/model.json")
+    unbroken = read("unbroken/model/model.json")
     # Weights are named by their content, so equal names mean bit-identical weights.
     assert first["weights"] != third["weights"] == unbroken["weights"]
     assert first["upsamplers"][0] != third["upsamplers"][0] == unbroken["upsamplers"][0]
@@ -169,7 +171,8 @@ def test_the_advised_command_fine_tunes_from_the_last_checkpoint(tsr):
     shutil.rmtree("run/model")
     edit("corpus/manifest.csv", "BLUE", "VIOLET")
     tsr(*advised(tsr(*job(stage1__learning_rate=0, stage1__epochs=1, factor=1, model__keep_glosses=False), status=1)))
-    old, new = load_start(Path("run/stage1"), {}), load_model(Path("run-2"))
+    old = load_start(Path("run/stage1"), {})
+    new = load_model(Path("run-2"))
     assert (old.vocabulary, new.vocabulary) == (("BLUE", "GREEN", "RED"), ("GREEN", "RED", "VIOLET"))
     jax.tree.map(
         np.testing.assert_array_equal, old.variables["params"]["extractor"], new.variables["params"]["extractor"]
@@ -186,7 +189,8 @@ def test_the_advised_command_fine_tunes_from_the_last_checkpoint(tsr):
 )
 def test_the_advised_command_for_an_ablation_reuses_stage_one(tsr, ablation):
     tsr(*advised(tsr(*job(**ablation), status=1)))
-    old, new = read("run/model/model.json"), read("run-2/model/model.json")
+    old = read("run/model/model.json")
+    new = read("run-2/model/model.json")
     assert old["weights"] == new["weights"] and old["upsamplers"] != new["upsamplers"]
     assert tsr("predict", "--model=run-2", "corpus/10.mp4").out == "RED BLUE\n"
 

@@ -15,9 +15,9 @@ from tests.test_steps import KEY, make_batch
 from tsr_jax.data.distortion import Distortion
 from tsr_jax.data.plan import Augmentation, BatchPlan
 from tsr_jax.defaults import CAMERA_AUGMENTATION
-from tsr_jax.inference.folder import load_model
-from tsr_jax.models.backbone import init_backbone
-from tsr_jax.models.catalog import Architecture, create_backbone
+from tsr_jax.models.base_model import init_base_model
+from tsr_jax.models.catalog import Architecture, create_base_model
+from tsr_jax.saved.folder import load_model
 from tsr_jax.training.state import create_optimiser
 from tsr_jax.training.steps import Objective
 
@@ -69,7 +69,8 @@ def test_a_small_corpus_is_repeated_within_an_epoch():
 def test_the_rate_warms_up_decays_and_is_shared():
     params = {"whole": np.float32(0), "half": np.float32(0)}
     optimiser = create_optimiser(1.0, 0.0, [5], 0.1, warmup_steps=3, rate_shares={"whole": 1.0, "half": 0.5})
-    state, moves = optimiser.init(params), []
+    state = optimiser.init(params)
+    moves = []
     for _ in range(6):
         # Under a constant gradient, Adam's step is its rate.
         updates, state = optimiser.update(dict.fromkeys(params, np.float32(-1)), state, params)
@@ -137,8 +138,8 @@ def test_custom_on_a_cpu_gives_its_time_and_names_laptop_before_preparing(tsr, i
 @pytest.mark.parametrize("frozen_statistics", [False, True])
 def test_which_statistics_training_moves(frozen_statistics):
     options = {"frozen_stages": 1, "frozen_statistics": frozen_statistics}
-    backbone = create_backbone(Architecture("light", "resnet18_cut", 16), 5, {}, **options)
-    variables = init_backbone(backbone, 8, KEY)
-    _, (_, after) = jax.jit(Objective(backbone))(variables, None, make_batch(), KEY)
+    base_model = create_base_model(Architecture("light", "resnet18_cut", 16), 5, {}, **options)
+    variables = init_base_model(base_model, 8, KEY)
+    _, (_, after) = jax.jit(Objective(base_model))(variables, None, make_batch(), KEY)
     moved = {name for name, part in after["extractor"].items() if name != "bn1" and part["bn1"]["mean"].any()}
     assert moved == (set() if frozen_statistics else {"layer2_0", "layer2_1", "layer3_0", "layer3_1"})

@@ -112,7 +112,8 @@ DF = 'print("Type", "nfs4" if args[-1].startswith(str(root / "nfs")) else "ext4"
 
 class Cloud:
     def __init__(self, root):
-        self.root, self.checkout = root, root / "my checkout"
+        self.root = root
+        self.checkout = root / "my checkout"
         for folder in ("bin", "vms", "nfs", "home"):
             (root / folder).mkdir()
         for tool in TOOLS.split():
@@ -130,7 +131,8 @@ class Cloud:
         subprocess.run(["git", *args], cwd=self.checkout, env=self.env, check=True, capture_output=True)
 
     def script(self, name, *args, status=0, fail=""):
-        command, env = [self.checkout / "launch" / name, *args], {**self.env, "FAIL": fail}
+        command = [self.checkout / "launch" / name, *args]
+        env = {**self.env, "FAIL": fail}
         done = subprocess.run(command, cwd=self.checkout, env=env, capture_output=True, encoding="utf-8", timeout=60)
         assert done.returncode == status, done.stderr
         return done

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.corpora import flags, repackage, write_clip
-from tsr_jax import InputError
-from tsr_jax.data.manifest import Layout, read_manifest
+from tsr_jax.corpora.manifest import Layout, read_manifest
+from tsr_jax.errors import InputError
 
 CLEAN = "video,glosses,split\nclips/a.mp4,NULL NA 1.0,train\nclips/b c.mp4,CAFÉ 你好,dev\n"
 

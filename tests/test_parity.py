@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 import tsr_jax
 from tests.parity import weights
 from tsr_jax.ctc.loss import ctc_loss, seqkd_loss
-from tsr_jax.models.catalog import create_backbone
+from tsr_jax.models.catalog import create_base_model
 from tsr_jax.models.tsrnet import TSRNet
 from tsr_jax.models.upsamplers import Sparse
 
@@ -55,8 +55,8 @@ def check_every_head(model, features, factor, case):
         lengths = np.array([features.shape[1]])
         if factor > 1:
             features = TSRNet(factor).apply(upsampler, Sparse(features, None, lengths, lengths * factor), train=False)
-        backbone = create_backbone(model.architecture, model.classes, {})
-        heads = backbone.apply(variables, features, lengths * factor, train=False, method="read")
+        base_model = create_base_model(model.architecture, model.classes, {})
+        heads = base_model.apply(variables, features, lengths * factor, train=False, method="read")
         outputs = {"rebuilt": features[0], "seqkd": seqkd_loss(*heads[:2]) if len(heads) > 1 else 0}
         for number, head in enumerate(heads, start=1):
             outputs[f"head{number}"] = jax.nn.log_softmax(head.logits[0])

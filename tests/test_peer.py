@@ -8,7 +8,7 @@ import pytest
 from flax.traverse_util import flatten_dict
 
 from tests.parity import weights
-from tsr_jax.data.plan import Augmentation, Bucket
+from tsr_jax.data.plan import Augmentation, BatchShape
 
 pytest.importorskip("torch", reason="needs the torch extra")
 
@@ -26,7 +26,8 @@ from benchmarks.race import ONNX, OURS, PLAIN, TUNED, compared, lazily, race
     ],
 )
 def test_inference_agrees_with_pytorch(spec, exact):
-    pair, clip = Pair(spec).settle(), pictures(50, spec.side, seed=1)
+    pair = Pair(spec).settle()
+    clip = pictures(50, spec.side, seed=1)
     expected = log_probs(pair.base, pair.tsrnet, pair.base.conv2d, clip[::3], bfloat16=False)
     assert expected.std(axis=0).mean() > 0.02
     np.testing.assert_allclose(pair.inference()(clip), expected, atol=1e-3)
@@ -35,7 +36,8 @@ def test_inference_agrees_with_pytorch(spec, exact):
 @pytest.mark.parametrize("stage", [1, 2])
 def test_five_steps_agree_with_pytorch(stage, exact):
     pair = Pair(Spec("vac", "resnet18", 64, 12, 64))
-    ours, theirs = OurTrainer(pair, stage), Trainer(pair.base, pair.tsrnet, stage)
+    ours = OurTrainer(pair, stage)
+    theirs = Trainer(pair.base, pair.tsrnet, stage)
     theirs.base.double(), theirs.tsrnet.double()
     start = flatten_dict(pair.variables(theirs.trained))
     batches = pair.batches(stage, np.full(5, 26), 1, Augmentation(0, 0, 1, 0, 1))
@@ -48,7 +50,7 @@ def test_five_steps_agree_with_pytorch(stage, exact):
         shared = pair.variables(theirs.trained)
         ours.state = ours.state._replace(variables=jax.device_put(shared, may_alias=False))
         loss = theirs(*theirs.collate([batches.read(plan, plan.frames)]), [labels[plan.clip]])
-        assert ours(batches.pack([plan], Bucket(31, 31), step)) == pytest.approx(loss, rel=2e-4)
+        assert ours(batches.pack([plan], BatchShape(31, 31), step)) == pytest.approx(loss, rel=2e-4)
         before = flatten_dict(shared)
         for path, after in flatten_dict(jax.device_get(ours.state.variables)).items():
             actual[path] = actual[path] + (after - before[path])

@@ -14,9 +14,9 @@ import pytest
 
 import tsr_jax
 from tests.corpora import SENTENCES, TINY, clip_frames, flags, write_clip, write_corpus
-from tsr_jax.data import pictures, reframing
-from tsr_jax.data.synthetic import encode_video
 from tsr_jax.main import main
+from tsr_jax.video import pictures, reframing
+from tsr_jax.video.encoding import encode_video
 
 SETTINGS = TINY | {"stage1.epochs": 300, "stage1.save_every": 300, "stage1.decay_epochs": 250, "stage1.join": 4}
 SETTINGS |= {"stage1.learning_rate": 0.01, "stage2.initial_detail": 0}
@@ -52,7 +52,8 @@ def test_a_long_recording_is_read_whole_and_in_time(tsr):
 
 
 def test_nothing_is_invented_while_the_signer_rests(tsr):
-    first, second = clip_frames("RED GREEN"), clip_frames("BLUE RED")
+    first = clip_frames("RED GREEN")
+    second = clip_frames("BLUE RED")
     Path("rests.mp4").write_bytes(encode_video([*first, *[first[-1]] * 250, *second], 25))
     Path("still.mp4").write_bytes(encode_video([first[0]] * 100, 25))
     Path("blank.mp4").write_bytes(encode_video(np.full((37, 16, 16, 3), 128, np.uint8), 25))
@@ -101,7 +102,8 @@ def test_stretches_are_cut_from_one_pass_over_their_video(tsr, monkeypatch):
     write_stretches()
     with Path("parts.csv").open("a") as manifest:
         manifest.write("\ncorpus/0.mp4;RED ODD ODD;0.2;0.32;test")
-    read, passes = pictures._video_frames, []
+    read = pictures._video_frames
+    passes = []
 
     def counted(source):
         for frame in read(source):
@@ -161,12 +163,12 @@ def test_output_files_are_never_overwritten(tsr):
     assert "the same name" in tsr(*predict, "other/0.mov", "--out=new", status=1).err
 
 
-def test_a_quantised_model_is_a_model_like_any_other(tsr):
+def test_a_quantized_model_is_a_model_like_any_other(tsr):
     assert "Glosses changed: 0 of 16" in tsr("quantize", "--model=run", "--out=int8", "corpus").out
     assert tsr("predict", "--model=int8", "corpus/10.mp4").out == "RED BLUE\n"
     scores = tsr("evaluate", "--config=demo", "--config.data.source=corpus", "--model=int8").out
     assert scores.count("0/0/0 of 4") == 8
-    assert "quantised already" in tsr("quantize", "--model=int8", "--out=twice", "corpus", status=1).err
+    assert "quantized already" in tsr("quantize", "--model=int8", "--out=twice", "corpus", status=1).err
     assert "is not empty" in tsr("quantize", "--model=run", "--out=int8", "corpus", status=1).err
     assert "no such file" in tsr("quantize", "--model=run", "--out=new", "gone.mp4", status=1).err
     assert "Train from the float model" in tsr("--config=demo", "--config.init=int8", status=1).err

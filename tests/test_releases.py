@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from tests.corpora import TINY, clip_frames, flags, write_clip, write_frames
-from tsr_jax import InputError
-from tsr_jax.data.frame_folder import list_frames
-from tsr_jax.data.readers import RELEASES
-from tsr_jax.inference.torch_import import read_vocabulary
+from tsr_jax.corpora.readers import RELEASES
+from tsr_jax.errors import InputError
+from tsr_jax.saved.torch_import import read_vocabulary
+from tsr_jax.video.frame_folder import list_frames
 
 FRAMES = "features/fullFrame-210x260px"
 

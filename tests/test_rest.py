@@ -4,10 +4,11 @@ import cv2
 import numpy as np
 import pytest
 
-from tsr_jax.data.motion import MOVE_LEVELS
 from tsr_jax.inference.rest import MoveFinder
+from tsr_jax.video.motion import MOVE_LEVELS
 
-FPS, SIDE = 10, 384
+FPS = 10
+SIDE = 384
 
 
 def scene(size, hand, sway=0):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tsr_jax.scoring.alignment import align
-from tsr_jax.scoring.metrics import align_all, bootstrap_interval, clip_counts, werd
+from tsr_jax.scoring.metrics import bootstrap_interval, clip_counts, edits_by_clip, werd
 from tsr_jax.scoring.protocols import phoenix2014, phoenix2014t
 from tsr_jax.scoring.reports import format_alignments, format_confusions
 from tsr_jax.scoring.transcripts import read_transcripts
@@ -47,14 +47,15 @@ def test_official_counts(shared, tsr):
     cases = table(shared / "scoring" / "expected.tsv")
     assert len(cases) == 9
     for case in cases:
-        reference, hypothesis = shared / case["ref"], shared / case["hyp"]
+        reference = shared / case["ref"]
+        hypothesis = shared / case["hyp"]
         output = tsr(
             "score", f"--ref={reference}", f"--hyp={hypothesis}", f"--protocol={case['protocol']}", "--format=json"
         )
         expected = {key: int(case[key]) for key in ("sub", "del", "ins", "words")}
         assert json.loads(output.out) == expected | {"wer": pytest.approx(float(case["wer"]), abs=0.005)}
 
-        aligned = align_all(read_transcripts(reference), read_transcripts(hypothesis), case["protocol"])
+        aligned = edits_by_clip(read_transcripts(reference), read_transcripts(hypothesis), case["protocol"])
         per_clip = table(shared / "scoring" / "per_clip" / f"{case['case']}.tsv")
         assert {clip.lower(): counts(edits) for clip, edits in aligned.items()} == {
             row["id"].lower(): [row[kind] for kind in KINDS] for row in per_clip
@@ -150,7 +151,7 @@ def test_a_manifest_scores_the_split_that_was_predicted(score, tmp_path, monkeyp
 
 
 def test_reports_by_hand():
-    aligned = align_all({"a": ["GO", "HOME"], "b": ["GO"]}, {"a": ["RUN", "HOME", "NOW"], "b": ["RUN"]}, "plain")
+    aligned = edits_by_clip({"a": ["GO", "HOME"], "b": ["GO"]}, {"a": ["RUN", "HOME", "NOW"], "b": ["RUN"]}, "plain")
     assert format_alignments(aligned).startswith(
         "a: 1 correct, 1 sub, 0 del, 1 ins\nREF GO  HOME *\nHYP RUN HOME NOW\n    S        I\n"
     )
@@ -159,7 +160,7 @@ def test_reports_by_hand():
 
 def test_bootstrap_interval_is_near_the_binomial_one():
     references = {str(clip): ["A"] for clip in range(400)}
-    aligned = align_all(references, {str(clip): ["A"] for clip in range(200)}, "plain")
+    aligned = edits_by_clip(references, {str(clip): ["A"] for clip in range(200)}, "plain")
     clips = clip_counts(aligned)
     assert bootstrap_interval(clips) == pytest.approx((50 - 4.9, 50 + 4.9), abs=0.5)
     # Paired, the errors that two systems share cancel.

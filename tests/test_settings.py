@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from tsr_jax.defaults import CAMERA_AUGMENTATION, default_config
-from tsr_jax.settings import flatten, load_request
+from tsr_jax.settings.request import flatten, load_request
 
 ROOT = Path(__file__).parents[1]
 

@@ -7,15 +7,15 @@ import pytest
 from safetensors.numpy import save_file
 
 from tests.test_steps import KEY, loss_and_gradients, make_batch, setup
-from tsr_jax.data.parallel import chained
 from tsr_jax.inference.extraction import _extract, extract_stream
-from tsr_jax.inference.tensors import read_safetensors
-from tsr_jax.models.backbone import Pack, init_backbone
-from tsr_jax.models.catalog import Architecture, create_backbone
+from tsr_jax.models.base_model import Pack, init_base_model
+from tsr_jax.models.catalog import Architecture, create_base_model
 from tsr_jax.models.folding import fold_batch_norm, freeze
-from tsr_jax.models.int8 import observe, quantise
+from tsr_jax.models.int8 import observe, quantize_variables
 from tsr_jax.models.normalisation import normalise_by_batch
 from tsr_jax.models.spatial import max_pool
+from tsr_jax.parallel import chained
+from tsr_jax.saved.tensors import read_safetensors
 from tsr_jax.training.frozen import with_features
 from tsr_jax.training.state import create_optimiser, create_state
 from tsr_jax.training.steps import Objective, create_train_step
@@ -46,17 +46,22 @@ def test_folded_and_int8_extractors_give_the_features(extractor):
     variables = jax.tree.map(
         lambda leaf: np.asarray(leaf) + (leaf.ndim == 1) * RNG.random(leaf.shape, np.float32) / 4, variables
     )
-    backbone, frames = objective.backbone, RNG.integers(256, size=(4, 32, 32, 3), dtype=np.uint8)
-    expected = _extract(backbone, variables, frames)
-    np.testing.assert_allclose(_extract(backbone, fold_batch_norm(backbone, variables), frames), expected, atol=1e-4)
+    base_model = objective.base_model
+    frames = RNG.integers(256, size=(4, 32, 32, 3), dtype=np.uint8)
+    expected = _extract(base_model, variables, frames)
+    np.testing.assert_allclose(
+        _extract(base_model, fold_batch_norm(base_model, variables), frames), expected, atol=1e-4
+    )
     # Kernels frozen for another size of frame serve this one too.
-    np.testing.assert_allclose(_extract(backbone, freeze(backbone, variables, 224), frames), expected, atol=1e-4)
+    np.testing.assert_allclose(_extract(base_model, freeze(base_model, variables, 224), frames), expected, atol=1e-4)
 
-    int8 = fold_batch_norm(backbone, quantise(variables, [jax.device_get(observe(backbone, variables, frames))]))
+    int8 = fold_batch_norm(
+        base_model, quantize_variables(variables, [jax.device_get(observe(base_model, variables, frames))])
+    )
     assert {leaf.dtype.name for leaf in jax.tree.leaves(int8["params"]["extractor"]) if leaf.ndim > 1} == {"int8"}
-    assert 0 < np.linalg.norm(_extract(backbone, int8, frames) - expected) < 0.03 * np.linalg.norm(expected)
+    assert 0 < np.linalg.norm(_extract(base_model, int8, frames) - expected) < 0.03 * np.linalg.norm(expected)
     for platform, in_integers in (("cpu", True), ("cuda", False), ("tpu", False)):
-        program = jax.export.export(_extract, platforms=[platform])(backbone, int8, frames).mlir_module()
+        program = jax.export.export(_extract, platforms=[platform])(base_model, int8, frames).mlir_module()
         assert ("round_nearest" in program) == in_integers
 
 
@@ -64,17 +69,19 @@ def test_chunks_run_across_clips_and_change_no_features():
     objective, variables, _ = setup("vac")
     clips = [RNG.integers(256, size=(length, 8, 8, 3), dtype=np.uint8) for length in (1, 70, 0, 25, 3)]
     stream = chained((iter([*clip, index]) for index, clip in enumerate(clips)), workers=2, sip=4, head_start=9)
-    results = list(extract_stream(objective.backbone, variables, stream))
+    results = list(extract_stream(objective.base_model, variables, stream))
     assert [(index, len(features)) for index, features in results] == list(enumerate(map(len, clips)))
     frames = np.concatenate(clips)
-    expected = objective.backbone.apply(variables, [Pack(frames, np.ones(len(frames), bool))], False, method="extract")
+    expected = objective.base_model.apply(
+        variables, [Pack(frames, np.ones(len(frames), bool))], False, method="extract"
+    )
     np.testing.assert_allclose([row for _, features in results for row in features], expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("extractor", ["resnet18", "small"])
 def test_rematerialisation_changes_no_result(extractor):
     objective, variables, _ = setup("vac", extractor=extractor)
-    again = Objective(create_backbone(Architecture("vac", extractor, 16), 5, {}, 0.3, remat=True), distillation=25)
+    again = Objective(create_base_model(Architecture("vac", extractor, 16), 5, {}, 0.3, remat=True), distillation=25)
     results = [loss_and_gradients(each)(variables, None, make_batch(3, packs=2)) for each in (objective, again)]
     scale = max(np.abs(leaf).max() for leaf in jax.tree.leaves(results[0][1]))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4 * scale), *results)
@@ -83,7 +90,8 @@ def test_rematerialisation_changes_no_result(extractor):
 
 def test_a_batch_of_filler_leaves_the_state_alone():
     objective, variables, _ = setup("vac")
-    optimiser, batch = create_optimiser(1e-2, 1e-2, (), 1), make_batch()
+    optimiser = create_optimiser(1e-2, 1e-2, (), 1)
+    batch = make_batch()
     blank = batch._replace(packs=(Pack(batch.packs[0].frames, np.zeros(36, bool)),), lengths=0 * batch.lengths)
     before = jax.tree.map(np.array, create_state(optimiser, variables))
     after, _ = create_train_step(objective, optimiser)(jax.tree.map(jnp.array, before), None, blank, 0)
@@ -104,22 +112,22 @@ def test_batch_norm_has_the_gradients_of_its_formula(shape):
 
 
 def test_early_stages_in_chunks_give_the_features_of_each_frame_alone():
-    backbone = create_backbone(Architecture("light", "resnet18_cut", 8), 5, {})
-    variables = init_backbone(backbone, 32, KEY)
+    base_model = create_base_model(Architecture("light", "resnet18_cut", 8), 5, {})
+    variables = init_base_model(base_model, 32, KEY)
     # Three of these fill the cache, so seven make three chunks, with two frames of filler.
     frames = RNG.integers(256, size=(7, 120, 130, 3), dtype=np.uint8)
-    alone = np.concatenate([_extract(backbone, variables, frame[None]) for frame in frames])
-    frozen = freeze(backbone, variables, 120)
-    np.testing.assert_allclose(_extract(backbone, frozen, frames), alone, atol=1e-4 * alone.max())
+    alone = np.concatenate([_extract(base_model, variables, frame[None]) for frame in frames])
+    frozen = freeze(base_model, variables, 120)
+    np.testing.assert_allclose(_extract(base_model, frozen, frames), alone, atol=1e-4 * alone.max())
     # Calibration sees every layer at this size too.
-    assert len(observe(backbone, variables, frames)) == 15
+    assert len(observe(base_model, variables, frames)) == 15
     assert alone.std(axis=0).max() > 1e-3 * alone.max()
 
 
 def test_extracting_ahead_changes_neither_loss_nor_gradients():
     objective, variables, frozen = setup("vac", factor=3)
     batch = make_batch(filler=5, factor=3)
-    ahead = with_features(objective.backbone, frozen, 16, batch)
+    ahead = with_features(objective.base_model, frozen, 16, batch)
     assert ahead.packs == ()
     results = [loss_and_gradients(objective)(variables, frozen, each) for each in (batch, ahead)]
     scale = max(np.abs(leaf).max() for leaf in jax.tree.leaves(results[0][1]))

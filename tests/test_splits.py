@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from tsr_jax import InputError
-from tsr_jax.data.clips import Clip, Source
-from tsr_jax.data.overlap import Span, overlapping_pairs
-from tsr_jax.data.splits import assign_splits, describe_signers
+from tsr_jax.corpora.clips import Clip
+from tsr_jax.corpora.overlap import Span, overlapping_pairs
+from tsr_jax.corpora.splits import assign_splits, describe_signers
+from tsr_jax.errors import InputError
+from tsr_jax.video.source import Source
 
 
 def clips(count, signers=0, recordings=0):

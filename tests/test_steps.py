@@ -12,8 +12,8 @@ from flax.traverse_util import path_aware_map
 from jax.extend.core import jaxprs_in_params
 
 from tsr_jax.data.batches import Batch, pad_rows
-from tsr_jax.models.backbone import Pack, backbone_shapes, init_upsampler
-from tsr_jax.models.catalog import BASELINES, LEARNED, Architecture, Method, create_backbone
+from tsr_jax.models.base_model import Pack, base_model_shapes, init_upsampler
+from tsr_jax.models.catalog import BASELINES, LEARNED, Architecture, Method, create_base_model
 from tsr_jax.models.tsrnet import TSRNet
 from tsr_jax.models.upsamplers import Sparse
 from tsr_jax.training.state import create_optimiser, create_state
@@ -42,7 +42,7 @@ def make_batch(filler=0, padding=0, packs=1, factor=1, side=8):
     )
 
 
-def seeded_variables(backbone, side):
+def seeded_variables(base_model, side):
     """Like fresh ones, but drawn by NumPy: compiling the initialisers takes longer than most tests."""
     rng = np.random.default_rng(0)
 
@@ -52,15 +52,15 @@ def seeded_variables(backbone, side):
         bound = math.prod(like.shape[:-1]) ** -0.5 if like.ndim > 1 else 0.1
         return rng.uniform(-bound, bound, like.shape).astype(np.float32)
 
-    return dict(path_aware_map(draw, backbone_shapes(backbone, side)))
+    return dict(path_aware_map(draw, base_model_shapes(base_model, side)))
 
 
 def setup(base, factor=1, dtype=jnp.float32, extractor="small", side=8):
-    backbone = create_backbone(Architecture(base, extractor, 16), 5, {}, dropout=0.3, dtype=dtype)
-    variables = seeded_variables(backbone, side)
+    base_model = create_base_model(Architecture(base, extractor, 16), 5, {}, dropout=0.3, dtype=dtype)
+    variables = seeded_variables(base_model, side)
     if factor == 1:
-        return Objective(backbone, distillation=25), variables, None
-    return Objective(backbone, TSRNet(factor), 25), init_upsampler(TSRNet(factor), 16, KEY), variables
+        return Objective(base_model, distillation=25), variables, None
+    return Objective(base_model, TSRNet(factor), 25), init_upsampler(TSRNet(factor), 16, KEY), variables
 
 
 def loss_and_gradients(objective):
@@ -101,13 +101,13 @@ def test_stage_two_trains_tsrnet_alone():
     objective, variables, frozen = setup("vac", factor=3)
     frozen_before, before = jax.tree.map(np.array, (frozen, variables))
     optimiser = create_optimiser(1e-2, 1e-4, (), 1)
-    state, step = (
-        create_state(optimiser, variables),
-        create_train_step(objective, optimiser),
-    )
-    batch, losses = make_batch(factor=3), []
+    state = create_state(optimiser, variables)
+    step = create_train_step(objective, optimiser)
+    batch = make_batch(factor=3)
+    losses = []
     for _ in range(5):
-        donated, (state, metrics) = state, step(state, frozen, batch, 0)
+        donated = state
+        (state, metrics) = step(state, frozen, batch, 0)
         losses.append(metrics.loss)
     assert losses[-1] < losses[0]
     assert all(leaf.is_deleted() for leaf in jax.tree.leaves(donated.variables))
@@ -122,7 +122,8 @@ def test_stage_two_trains_tsrnet_alone():
 
 @pytest.mark.parametrize(("base", "factor"), [("smkd", 1), ("mstnet", 2)])
 def test_bfloat16_keeps_state_and_loss_in_float32(base, factor):
-    batch, losses = make_batch(factor=factor), []
+    batch = make_batch(factor=factor)
+    losses = []
     for dtype in (jnp.float32, jnp.bfloat16):
         objective, variables, frozen = setup(base, factor, dtype)
         outputs = loss_and_gradients(objective)(variables, frozen, batch)
@@ -159,10 +160,11 @@ def test_each_pack_updates_the_running_statistics_in_turn():
 
     def after(variables, packs):
         return (
-            variables | objective.backbone.apply(variables, packs, True, method="extract", mutable=["batch_stats"])[1]
+            variables | objective.base_model.apply(variables, packs, True, method="extract", mutable=["batch_stats"])[1]
         )
 
-    together, in_turn = after(variables, [first, second]), after(after(variables, [first]), [second])
+    together = after(variables, [first, second])
+    in_turn = after(after(variables, [first]), [second])
     jax.tree.map(np.testing.assert_allclose, together["batch_stats"], in_turn["batch_stats"])
 
 
@@ -171,8 +173,8 @@ def test_l2_loss_is_the_mean_square_distance_to_the_true_features():
     tsrnet = TSRNet(3, initial_detail=0)
     dense = make_batch(filler=4)
     batch = dense._replace(slots=dense.slots[:, ::3], lengths=dense.lengths // 3, dense=(dense.slots, dense.lengths))
-    loss, _ = jax.jit(Objective(objective.backbone, tsrnet))(init_upsampler(tsrnet, 16, KEY), frozen, batch, KEY)
-    features = objective.backbone.apply(frozen, dense.packs, False, method="extract")
+    loss, _ = jax.jit(Objective(objective.base_model, tsrnet))(init_upsampler(tsrnet, 16, KEY), frozen, batch, KEY)
+    features = objective.base_model.apply(frozen, dense.packs, False, method="extract")
     errors = [
         clip[3 * min((t + 1) // 3, len(clip) // 3 - 1)] - clip[t]
         for clip in np.split(np.asarray(features[:36]), [21])

@@ -12,16 +12,16 @@ import pytest
 
 import tsr_jax
 from tests.corpora import TINY, clip_frames, flags, write_clip, write_corpus
-from tsr_jax.data.preprocess import Preprocessing
-from tsr_jax.inference.folder import Model
 from tsr_jax.main import main
-from tsr_jax.models.backbone import init_upsampler
+from tsr_jax.models.base_model import init_upsampler
 from tsr_jax.models.catalog import DENSE, Architecture, Method
 from tsr_jax.models.upsamplers import Linear, Sparse
-from tsr_jax.settings import load_request
+from tsr_jax.saved.model import SavedModel
+from tsr_jax.settings.request import load_request
 from tsr_jax.study.cost import count_cost, matching_side
 from tsr_jax.study.sweep import Study, _variants
 from tsr_jax.study.tables import against_dense, recommend
+from tsr_jax.video.preprocess import Preprocessing
 
 SETTINGS = TINY | {"data.source": "corpus", "stage1.epochs": 60, "stage1.save_every": 60, "stage1.decay_epochs": 50}
 SETTINGS |= {"stage1.learning_rate": 0.01, "stage2.initial_detail": 0, "stage2.max_factor": 4, "data.size": 12}
@@ -86,7 +86,8 @@ def test_lean_has_a_tenth_of_the_parameters(width):
 
 
 def test_lean_starts_as_linear_interpolation():
-    lean, features = Method("lean", 3).upsampler(), np.random.default_rng(0).random((1, 3, 4), np.float32)
+    lean = Method("lean", 3).upsampler()
+    features = np.random.default_rng(0).random((1, 3, 4), np.float32)
     sparse = Sparse(features, np.array([[1, 2, 7]]), np.array([3]), np.array([9]))
     rebuilt = lean.apply(init_upsampler(lean, 4, jax.random.key(0)), sparse, False)
     np.testing.assert_array_equal(rebuilt, Linear(3).apply({}, sparse, False))
@@ -94,7 +95,7 @@ def test_lean_starts_as_linear_interpolation():
 
 def test_cost_is_the_papers():
     preprocessing = Preprocessing(224, 32, "squash", "bilinear", 25)
-    model = Model(Architecture("mstnet", "resnet34", 1024), ("",) * 1295, preprocessing, {})
+    model = SavedModel(Architecture("mstnet", "resnet34", 1024), ("",) * 1295, preprocessing, {})
     dense, sparse = (count_cost(model, {}, method, 200, "depthwise") for method in (DENSE, Method("tsrnet", 3)))
     assert sum(dense.parameters.values()) == 120_520_064 and sparse.parameters["upsampler"] == 61_023_232
     assert sum(dense.multiply_adds.values()) == pytest.approx(744e9, rel=0.002)
@@ -104,13 +105,14 @@ def test_cost_is_the_papers():
 def test_smaller_frames_match_the_work_and_not_the_area():
     preprocessing = Preprocessing(224, 32, "squash", "bilinear", 25)
     # The root of 3 gives 129, whose maps round up to a quarter more work.
-    assert matching_side(Model(Architecture("vac", "resnet18", 16), ("",), preprocessing, {}), {}, 3) == 128
+    assert matching_side(SavedModel(Architecture("vac", "resnet18", 16), ("",), preprocessing, {}), {}, 3) == 128
 
 
 def test_cost_of_a_config_by_hand(tsr):
     settings = flags({"data.size": 8, "model.width": 16, "model.base": "cnn_bilstm"})
     rows = json.loads(tsr("cost", "--config=demo", *settings, "--frames=10", "--classes=5", "--format=json").out)
-    frame, step = 4 * 48 * 16 + 9 * 16 * 32 + 32 * 16, 2 * 2 * (16 + 8) * 32 + 16 * 5
+    frame = 4 * 48 * 16 + 9 * 16 * 32 + 32 * 16
+    step = 2 * 2 * (16 + 8) * 32 + 16 * 5
     assert rows[0]["multiply_adds"] == {"extractor": 10 * frame, "upsampler": 0, "temporal": 10 * step}
     assert rows[1]["multiply_adds"] == {"extractor": 3 * frame, "upsampler": 0, "temporal": 12 * step}
     assert all(seconds > 0 for row in rows for seconds in row["seconds"].values())

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from tests.corpora import write_frames
-from tsr_jax import InputError
-from tsr_jax.data.clips import Source
-from tsr_jax.data.preprocess import Preprocessing
-from tsr_jax.data.video import probe, read_frames, read_stretches
+from tsr_jax.errors import InputError
+from tsr_jax.video.frames import read_frames, read_stretches
+from tsr_jax.video.outline import probe
+from tsr_jax.video.preprocess import Preprocessing
+from tsr_jax.video.source import Source
 
 AT_30 = Preprocessing(size=16, margin=0, fit="pad", interpolation="area", fps=30)
 
@@ -64,7 +65,8 @@ def test_grey_16_bit_and_alpha_images(tmp_path, channels):
 
 
 def test_stretches_may_overlap_and_run_a_little_past_the_end(tmp_path):
-    path, spans = write_video(tmp_path / "a.mp4", ramp(30)), [(0.1, 0.5), (0.2, 0.3), (0.9, 1.2), (0.9, None)]
+    path = write_video(tmp_path / "a.mp4", ramp(30))
+    spans = [(0.1, 0.5), (0.2, 0.3), (0.9, 1.2), (0.9, None)]
     expected = [list(range(3, 15)), [6, 7, 8], [27, 28, 29], [27, 28, 29]]
     assert [indices(path, start=start, end=end) for start, end in spans] == expected
     sources = [Source(path, start=start, end=end) for start, end in spans]

@@ -5,18 +5,21 @@ import itertools
 import numpy as np
 import pytest
 
-from tsr_jax.data.motion import move_levels
-from tsr_jax.inference.formats import Gloss
 from tsr_jax.inference.pieces import Piece
 from tsr_jax.inference.timing import stitch
+from tsr_jax.inference.transcript import Gloss
 from tsr_jax.inference.windows import Windows
+from tsr_jax.video.motion import move_levels
 
-FPS, LONGEST = 10, 40
+FPS = 10
+LONGEST = 40
 
 
 def cut(moving, factor=1):
     """The windows of a recording, from whether the signer moves into each frame. A frame's feature is its number."""
-    windows, found, held = Windows(LONGEST, FPS), [], 0
+    windows = Windows(LONGEST, FPS)
+    found = []
+    held = 0
     for start in range(0, len(moving), LONGEST):
         stop = min(start + LONGEST, len(moving))
         kept = [frame for frame in range(start, stop) if frame % factor == 0]
@@ -61,7 +64,8 @@ def test_faint_signing_is_not_taken_for_rest():
 def test_no_gloss_is_lost_or_doubled_at_a_seam():
     rng = np.random.default_rng(0)
     for _ in range(200):
-        times, names = np.cumsum(rng.uniform(0.7, 1.5, 30)), rng.choice(list("AB"), 30).tolist()
+        times = np.cumsum(rng.uniform(0.7, 1.5, 30))
+        names = rng.choice(list("AB"), 30).tolist()
         glosses = []
         for start in np.arange(0, times[-1], 4):
             # Each window times the signs a little differently, and misreads those at its ends.

@@ -23,8 +23,8 @@ def load(model: str | Path, *, code: str | Path | None = None, precision: str = 
         precision: `float32`, `bfloat16`, or `auto` for bfloat16 where the accelerator has it.
     """
     # Imported here because Flax takes seconds to load, and `score` and `--help` do not need it.
-    from tsr_jax.inference.folder import load_model
     from tsr_jax.inference.recognizer import Recognizer
+    from tsr_jax.saved.folder import load_model
     from tsr_jax.user_code import load_code
 
     return Recognizer(load_model(as_path(str(model))), load_code(code), precision)

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import tsr_jax
-from tsr_jax.data.clips import Source
-from tsr_jax.data.manifest import Layout, is_manifest, read_manifest
+from tsr_jax.corpora.manifest import Layout, is_manifest, read_manifest
 from tsr_jax.errors import InputError, raise_faults
 from tsr_jax.files import resolved
-from tsr_jax.inference.formats import ONE_TIMELINE
-from tsr_jax.inference.output import Output, choose_format
+from tsr_jax.outputs.destination import Output, choose_format
+from tsr_jax.outputs.formats import ONE_TIMELINE
 from tsr_jax.progress import log
+from tsr_jax.video.source import Source
 
 if TYPE_CHECKING:
     from tsr_jax.inference.recognizer import Recognizer
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def job(flags: Namespace) -> None:
     """The whole job, `prepare`, `evaluate` or `study`."""
-    from tsr_jax.settings import load_request
+    from tsr_jax.settings.request import load_request
 
     request = load_request(flags.config, flags.overrides)
 
@@ -112,32 +112,34 @@ def align(flags: Namespace) -> None:
 def serve(flags: Namespace) -> None:
     if not find_spec("gradio"):
         raise InputError('serve needs the serve extra: pip install ".[serve]"')
-    from tsr_jax.inference.page import serve
+    from tsr_jax.outputs.page import serve
 
     serve(_load(flags, flags.precision), flags.host, flags.port, flags.max_megabytes)
 
 
 def cost(flags: Namespace) -> None:
-    from tsr_jax.settings import load_request
+    from tsr_jax.settings.request import load_request
     from tsr_jax.user_code import load_code
 
     if bool(flags.config) == bool(flags.model) or (flags.model and flags.overrides):
         raise InputError("cost takes either --config, with any --config.NAME=VALUE, or --model")
     config = load_request(flags.config or "custom", flags.overrides).config
 
-    from tsr_jax.data.preprocess import Preprocessing
-    from tsr_jax.inference.folder import Model, load_model
     from tsr_jax.models.catalog import DENSE, LEARNED, Architecture, Method
     from tsr_jax.runtime import enable_compilation_cache
+    from tsr_jax.saved.folder import load_model
+    from tsr_jax.saved.model import SavedModel
     from tsr_jax.study.profile import format_profile, profile
+    from tsr_jax.video.preprocess import Preprocessing
 
     enable_compilation_cache()
     if flags.model:
         model = load_model(flags.model)
     else:
-        data, architecture = config.data, Architecture(config.model.base, config.model.extractor, config.model.width)
+        data = config.data
+        architecture = Architecture(config.model.base, config.model.extractor, config.model.width)
         preprocessing = Preprocessing(data.size, data.margin, data.fit, data.interpolation, data.fps or 25)
-        model = Model(architecture, ("",) * (flags.classes - 1), preprocessing, {})
+        model = SavedModel(architecture, ("",) * (flags.classes - 1), preprocessing, {})
     factors = flags.factors or {model.own.factor if flags.model else config.factor} - {1}
     methods = [DENSE, *(Method(name, factor) for factor in factors for name in ("nearest", *LEARNED))]
     code = load_code(flags.code or config.model.code)
@@ -158,12 +160,13 @@ def import_checkpoint(flags: Namespace) -> None:
         raise InputError("--tsrnet and a --factor of 2 or more go together: the file does not store its factor")
     _refuse_used(flags.out)
 
-    from tsr_jax.inference.folder import save_model
-    from tsr_jax.inference.torch_import import import_model
+    from tsr_jax.saved.folder import save_model
+    from tsr_jax.saved.torch_import import import_model
 
     model = import_model(flags.checkpoint, flags.vocabulary, flags.tsrnet, flags.factor or 1, flags.fps)
     save_model(model, flags.out)
-    network, frames = model.architecture, model.preprocessing
+    network = model.architecture
+    frames = model.preprocessing
     print(
         f"Imported {network.base} ({network.extractor}, width {network.width}, {len(model.vocabulary)} glosses, "
         f"factor {model.own.factor}) into {flags.out}.\nFrames are squashed to {frames.size + frames.margin} px "
@@ -174,17 +177,17 @@ def import_checkpoint(flags: Namespace) -> None:
 def quantize(flags: Namespace) -> None:
     _refuse_used(flags.out)
 
-    from tsr_jax.inference.folder import save_model
     from tsr_jax.inference.quantize import calibration_sources, compare, quantize_model, speedup
     from tsr_jax.inference.recognizer import Recognizer
+    from tsr_jax.saved.folder import save_model
     from tsr_jax.user_code import load_code
 
     original = _load(flags, "float32")
     sources = calibration_sources(original.model, _sources(flags), flags.reader, _layout(flags))
     model = quantize_model(original, sources)
-    quantised = Recognizer(model, load_code(flags.code), "float32")
-    report = compare(original, quantised, sources)
-    gain = speedup(original, quantised)
+    quantized = Recognizer(model, load_code(flags.code), "float32")
+    report = compare(original, quantized, sources)
+    gain = speedup(original, quantized)
     save_model(model, flags.out)
     print(
         f"Wrote {flags.out}. On the {len(sources)} clips that it was calibrated on, at factor {model.own.factor}:\n"

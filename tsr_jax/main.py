@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, cast
 
 from tsr_jax import commands
-from tsr_jax.data.cells import parse_crop
+from tsr_jax.corpora.cells import parse_crop
 from tsr_jax.errors import InputError, Stopped
 from tsr_jax.files import as_path
-from tsr_jax.inference.formats import FORMATS
+from tsr_jax.outputs.formats import FORMATS
 from tsr_jax.progress import log, log_to_stderr
 from tsr_jax.scoring.protocols import PROTOCOLS
 
@@ -175,7 +175,9 @@ def create_parser() -> argparse.ArgumentParser:
 
 
 def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
-    parser, overrides, rest = create_parser(), {}, []
+    parser = create_parser()
+    overrides = {}
+    rest = []
     remaining = iter(arguments)
     for argument in remaining:
         if argument.startswith("--config."):

@@ -31,7 +31,8 @@ class VAC(nn.Module):
 
     def __init__(self, extractor: Extractor, classes: int, width: int):
         super().__init__()
-        self.conv2d, self.features = extractor, extractor.features
+        self.conv2d = extractor
+        self.features = extractor.features
         layers = [
             [nn.Conv1d(inputs, width, 5), nn.BatchNorm1d(width), nn.ReLU(), nn.MaxPool1d(2)]
             for inputs in (self.features, width)
@@ -112,7 +113,8 @@ class TransformerLayer(nn.Module):
         self.ffn = _normed(width, nn.ModuleDict({"w1": nn.Linear(width, 4 * width), "w2": nn.Linear(4 * width, width)}))
 
     def forward(self, x: Tensor) -> Tensor:
-        (attend,), (feed,) = self.attn, self.ffn
+        (attend,) = self.attn
+        (feed,) = self.ffn
         x = x + attend.model.model(attend.norm(x))
         return x + feed.model.w2(feed.model.w1(feed.norm(x)).relu())
 
@@ -122,7 +124,8 @@ class MSTNet(nn.Module):
 
     def __init__(self, extractor: Extractor, classes: int, width: int):
         super().__init__()
-        self.conv2d, self.features = extractor, width
+        self.conv2d = extractor
+        self.features = width
         for n, inputs in ((1, extractor.features), (2, width)):
             self.add_module(f"linear{n}", nn.Linear(inputs, width))
             self.add_module(f"batchNorm1d{n}", nn.BatchNorm1d(width))
@@ -144,7 +147,8 @@ class MSTNet(nn.Module):
         return self._unit("linear2", "batchNorm1d2", self._unit("linear1", "batchNorm1d1", features))
 
     def read(self, clips: Sequence[Tensor]) -> Heads:
-        lengths, levels = torch.tensor([*map(len, clips)]), [rnn.pad_sequence(list(clips), batch_first=True).mT]
+        lengths = torch.tensor([*map(len, clips)])
+        levels = [rnn.pad_sequence(list(clips), batch_first=True).mT]
         for n in (1, 2):
             scales = [self._unit(f"conv1D{n}_{k}", f"batchNorm1d{n}_{k}", levels[0]) for k in (1, 2, 3, 4)]
             levels.insert(0, self._unit(f"conv2D{n}", f"batchNorm2d{n}", torch.stack(scales, dim=2))[:, :, 0])

@@ -35,8 +35,10 @@ class BasicBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int):
         super().__init__()
         stride = outputs // inputs
-        self.conv1, self.bn1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)
-        self.conv2, self.bn2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False), nn.BatchNorm2d(outputs)
+        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
+        self.bn1 = nn.BatchNorm2d(outputs)
+        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
+        self.bn2 = nn.BatchNorm2d(outputs)
         shortcut = [nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)] if stride > 1 else []
         self.downsample = nn.Sequential(*shortcut)
 
@@ -52,7 +54,8 @@ class ResNet(Extractor):
         self.frozen_stages = frozen_stages
         self.frozen_statistics = frozen_statistics
         self.max_pooled = max_pooled
-        self.conv1, self.bn1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64)
+        self.conv1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False)
+        self.bn1 = nn.BatchNorm2d(64)
         self.stages = []
         self.features = 64
         for stage, depth in enumerate(depths):
@@ -88,9 +91,12 @@ class Small(Extractor):
     def __init__(self, side: int, features: int):
         super().__init__()
         self.features = features
-        self.conv1, self.bn1 = nn.Conv2d(3, 16, 4, 4), nn.BatchNorm2d(16)
-        self.conv2, self.bn2 = nn.Conv2d(16, 32, 3, 2, 1, bias=False), nn.BatchNorm2d(32)
-        self.dense, self.bn3 = nn.Linear(32 * (side // 8) ** 2, features), nn.BatchNorm1d(features)
+        self.conv1 = nn.Conv2d(3, 16, 4, 4)
+        self.bn1 = nn.BatchNorm2d(16)
+        self.conv2 = nn.Conv2d(16, 32, 3, 2, 1, bias=False)
+        self.bn2 = nn.BatchNorm2d(32)
+        self.dense = nn.Linear(32 * (side // 8) ** 2, features)
+        self.bn3 = nn.BatchNorm1d(features)
 
     def extract(self, x: Tensor) -> Tensor:
         x = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_())).relu_()

@@ -21,7 +21,8 @@ from benchmarks.peer.tsrnet import TSRNet
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Adam turns rounding errors into whole steps. At the paper's rate, ten times this, PyTorch in float32 drifts 0.2%
 # from PyTorch in float64 within five steps.
-LEARNING_RATE, WEIGHT_DECAY = 1e-5, 1e-4
+LEARNING_RATE = 1e-5
+WEIGHT_DECAY = 1e-4
 Extract = Callable[[Tensor], Tensor]
 
 
@@ -62,7 +63,7 @@ def frozen(extractor: Extractor, tuning: Tuning) -> Extract:
 
 
 def onnx_model(extractor: Extractor, calibration: np.ndarray, int8: bool, reduce_range: bool) -> bytes:
-    """The extractor for frames like those of `calibration`, in float32 or statically quantised."""
+    """The extractor for frames like those of `calibration`, in float32 or statically quantized."""
     from onnxruntime import quantization
 
     sample = torch.from_numpy(calibration[:4])
@@ -108,8 +109,10 @@ class Trainer:
     """Plain, it pads clips to one length, and extracts every frame in stage two, as the authors do."""
 
     def __init__(self, base: VAC | MSTNet, tsrnet: TSRNet, stage: int, tuning: Tuning | None = None):
-        self.stage, self.tuning = stage, tuning
-        self.base, self.tsrnet = copy.deepcopy(base).to(DEVICE).train(stage == 1), copy.deepcopy(tsrnet).to(DEVICE)
+        self.stage = stage
+        self.tuning = tuning
+        self.base = copy.deepcopy(base).to(DEVICE).train(stage == 1)
+        self.tsrnet = copy.deepcopy(tsrnet).to(DEVICE)
         self.extract: Extract = self.base.conv2d
         if tuning and stage == 2:
             self.extract = frozen(base.conv2d, tuning)

@@ -25,7 +25,9 @@ def label_spans(log_probs: np.ndarray, labels: Sequence[int]) -> list[tuple[int,
     options = np.full((3, len(states)), -np.inf)
     moves = np.empty((len(log_probs), len(states)), np.int8)
     for step, row in enumerate(log_probs):
-        options[0], options[1, 1:], options[2, 2:] = score, score[:-1], np.where(may_skip, score[:-2], -np.inf)
+        options[0] = score
+        options[1, 1:] = score[:-1]
+        options[2, 2:] = np.where(may_skip, score[:-2], -np.inf)
         moves[step] = options.argmax(axis=0)
         score = options.max(axis=0) + row[states]
 

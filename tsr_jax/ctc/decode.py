@@ -36,7 +36,8 @@ def beam_search(log_probs: np.ndarray, width: int) -> Labels:
         for prefix, (blank, label) in beam.items():
             in_label = 0.0
             if prefix:
-                parent, last = prefix[:-1], prefix[-1]
+                parent = prefix[:-1]
+                last = prefix[-1]
                 entering = _mass_before(parent, beam[parent], last) if parent in beam else 0.0
                 in_label = (label + entering) * chance(last)
             grown[prefix] = ((blank + label) * chance(0), in_label)

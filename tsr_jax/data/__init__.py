@@ -1,1 +1,1 @@
-"""Corpus readers, video decoding, the frame store and packed batches."""
+"""From a checked corpus to training batches: the store, the batch plan and augmentation."""

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tsr_jax.ctc.align import steps_needed
-from tsr_jax.data.plan import BatchPlan, Bucket, ClipPlan
-from tsr_jax.models.backbone import Pack
+from tsr_jax.data.plan import BatchPlan, BatchShape, ClipPlan
+from tsr_jax.models.base_model import Pack
 
 
 class Batch(NamedTuple):
@@ -62,7 +62,7 @@ class Batches:
         clips = self.plan.clips(step)
         dropped = self.dropped(clips)
         used = [NO_CLIP if is_dropped else clip for clip, is_dropped in zip(clips, dropped, strict=True)]
-        return self.pack(used, self.plan.bucket(clips), step)
+        return self.pack(used, self.plan.shape_of(clips), step)
 
     def dropped(self, clips: Sequence[ClipPlan]) -> list[bool]:
         """Which clips are too short for their glosses, and would take the others of their row out of the loss."""
@@ -84,15 +84,15 @@ class Batches:
         frames = sum(len(clip.kept) for clip in row) * self.plan.factor
         return self.steps(frames) >= steps_needed([label for clip in row for label in self.labels[clip.clip]])
 
-    def blank(self, bucket: Bucket) -> Batch:
+    def blank(self, shape: BatchShape) -> Batch:
         """A batch of this shape that is all filler."""
-        return self.pack([NO_CLIP] * self.plan.batch_size, bucket, 0)
+        return self.pack([NO_CLIP] * self.plan.batch_size, shape, 0)
 
-    def pack(self, clips: Sequence[ClipPlan], bucket: Bucket, step: int) -> Batch:
+    def pack(self, clips: Sequence[ClipPlan], shape: BatchShape, step: int) -> Batch:
         loaded = [clip.frames if self.with_dense else clip.frames[clip.kept] for clip in clips]
         counts = [len(frames) for frames in loaded]
         # Where the factor varies, the frames kept say little about the number of all frames.
-        kept = bucket.longest * len(clips) if self.with_dense and self.plan.max_factor else bucket.total
+        kept = shape.longest * len(clips) if self.with_dense and self.plan.max_factor else shape.total
         capacity = kept * (self.plan.factor if self.with_dense else 1)
         packs, rows, targets = self._allocate(sum(counts), capacity, step)
         slots = np.split(rows, np.cumsum(counts)[:-1])
@@ -109,15 +109,15 @@ class Batches:
 
         dense = None
         if self.with_dense:
-            dense = pad_rows(slots, bucket.longest * self.plan.factor)
+            dense = pad_rows(slots, shape.longest * self.plan.factor)
             slots = [clip_slots[clip.kept] for clip_slots, clip in zip(slots, clips, strict=True)]
-        positions, lengths = self._join([clip.kept for clip in clips], bucket.longest)
+        positions, lengths = self._join([clip.kept for clip in clips], shape.longest)
         most = self.plan.join * max(map(len, self.labels))
         by_clip = [() if clip is NO_CLIP else self.labels[clip.clip] for clip in clips]
         labels, label_lengths = self._join(by_clip, most)
         exact = np.array([len(clip.frames) for clip in clips], np.int32)
         dense_lengths = exact if self.plan.max_factor else lengths * self.plan.factor
-        padded_slots, _ = self._join(slots, bucket.longest)
+        padded_slots, _ = self._join(slots, shape.longest)
         return Batch(packs, padded_slots, positions, lengths, dense_lengths, labels, label_lengths, dense)
 
     def _join(self, by_clip: Sequence[Sequence[int] | np.ndarray], size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -129,7 +129,9 @@ class Batches:
         """Empty packs for `count` frames, the (count,) row of each frame, and where this host holds its rows."""
         room, passing = (math.ceil(self.gradient_share * frames) for frames in (capacity, count))
         passes = self.plan.rng("packs", step).permutation(count) < passing
-        packs, rows, offset = [], np.zeros(count, int), 0
+        packs = []
+        rows = np.zeros(count, int)
+        offset = 0
         targets: dict[int, np.ndarray] = {}
         for size, members in [(room, passes)] + [(capacity - room, ~passes)] * (room < capacity):
             each = -(-size // self.share.devices)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tsr_jax.data.distortion import Distortion
-from tsr_jax.data.sampling import follow_motion, sample_positions
+from tsr_jax.video.pickers import follow_motion, sample_positions
 
-BUCKET_SAMPLES = 2000
+SHAPE_SAMPLES = 2000
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class ClipPlan(NamedTuple):
     distortion: Distortion | None = None
 
 
-class Bucket(NamedTuple):
+class BatchShape(NamedTuple):
     """One compiled shape, in kept frames."""
 
     total: int
@@ -80,13 +80,19 @@ class BatchPlan:
         motion: Sequence[np.ndarray] = (),
         epoch_frames: int = 0,
     ):
-        self.lengths, self.seed, self.augmentation, self.margin = lengths, seed, augmentation, margin
-        self.factor, self.sampling, self.join = factor, sampling, join
-        self.max_factor, self.motion = max_factor, motion
+        self.lengths = lengths
+        self.seed = seed
+        self.augmentation = augmentation
+        self.margin = margin
+        self.factor = factor
+        self.sampling = sampling
+        self.join = join
+        self.max_factor = max_factor
+        self.motion = motion
         self.batch_size = min(batch_size, len(lengths))
         self.steps_per_pass = math.ceil(len(lengths) / self.batch_size)
         self.steps_per_epoch = max(self.steps_per_pass, math.ceil(epoch_frames / (lengths.mean() * self.batch_size)))
-        self.buckets = self._choose_buckets(shapes)
+        self.shapes = self._choose_shapes(shapes)
 
     def rng(self, purpose: str, number: int) -> np.random.Generator:
         return np.random.default_rng([*self.seed, number, *purpose.encode()])
@@ -120,37 +126,38 @@ class BatchPlan:
         """The clips of a batch in groups, each of which the temporal model reads end to end as one."""
         return [clips[start : start + self.join] for start in range(0, len(clips), self.join)]
 
-    def bucket(self, clips: list[ClipPlan]) -> Bucket:
+    def shape_of(self, clips: list[ClipPlan]) -> BatchShape:
         total = sum(len(clip.kept) for clip in clips)
         longest = max(sum(-(-len(clip.frames) // self.factor) for clip in row) for row in self.rows(clips))
-        return next(bucket for bucket in self.buckets if total <= bucket.total and longest <= bucket.longest)
+        return next(shape for shape in self.shapes if total <= shape.total and longest <= shape.longest)
 
-    def _choose_buckets(self, count: int) -> list[Bucket]:
+    def _choose_shapes(self, count: int) -> list[BatchShape]:
         """At most `count` shapes, smallest first: the worst case, and those that save most on sample batches."""
         worst = np.sort(-(-self.augmentation.lengths(self.lengths, 1.0) // self.factor))[-self.batch_size :]
         # A fixed seed, so that runs with other seeds share their compiled steps.
         rng = np.random.default_rng(0)
-        lengths = np.array([rng.choice(self.lengths, self.batch_size, replace=False) for _ in range(BUCKET_SAMPLES)])
+        lengths = np.array([rng.choice(self.lengths, self.batch_size, replace=False) for _ in range(SHAPE_SAMPLES)])
         lengths = self.augmentation.lengths(lengths, rng.uniform(-1, 1, lengths.shape))
         totals = (-(-lengths // self._factors(rng, lengths.shape))).sum(axis=1)
         longests = np.max([np.sum(row, axis=0) for row in self.rows([*-(-lengths.T // self.factor)])], axis=0)
 
         candidates = [
-            Bucket(int(total), int(np.quantile(longests[totals <= total], share, method="higher")))
+            BatchShape(int(total), int(np.quantile(longests[totals <= total], share, method="higher")))
             for total in np.unique(np.quantile(totals, np.linspace(0, 1, 101), method="higher"))
             for share in (0.8, 0.95, 1.0)
         ]
 
-        def costs(bucket: Bucket) -> np.ndarray:
+        def costs(shape: BatchShape) -> np.ndarray:
             # A padded step of the temporal model costs far less than a filler frame.
-            cost = bucket.total + 0.2 * self.batch_size / self.join * bucket.longest
-            return np.where((totals <= bucket.total) & (longests <= bucket.longest), cost, np.inf)
+            cost = shape.total + 0.2 * self.batch_size / self.join * shape.longest
+            return np.where((totals <= shape.total) & (longests <= shape.longest), cost, np.inf)
 
-        buckets = {Bucket(int(worst.sum()), int(worst[-self.join :].sum()))}
-        paid, offers = costs(*buckets), np.array([costs(bucket) for bucket in candidates])
+        shapes = {BatchShape(int(worst.sum()), int(worst[-self.join :].sum()))}
+        paid = costs(*shapes)
+        offers = np.array([costs(shape) for shape in candidates])
         for _ in range(count - 1):
             best = int(np.minimum(offers, paid).sum(axis=1).argmin())
             if (offers[best] < paid).any():
-                buckets.add(candidates[best])
+                shapes.add(candidates[best])
                 paid = np.minimum(offers[best], paid)
-        return sorted(buckets)
+        return sorted(shapes)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import filelock
 
-from tsr_jax.data.parallel import in_order
 from tsr_jax.files import write_atomically
+from tsr_jax.parallel import in_order
 from tsr_jax.progress import log, progress_bar
 
 LEASE_SECONDS = 90.0

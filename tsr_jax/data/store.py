@@ -16,19 +16,19 @@ import cv2
 import numpy as np
 import tensorflow_datasets as tfds
 
-from tsr_jax.data.clips import Clip
-from tsr_jax.data.framing import same_shape
-from tsr_jax.data.history import Footage
-from tsr_jax.data.motion import motion_of, thumbnail
-from tsr_jax.data.parallel import chained
+from tsr_jax.corpora.clips import Clip
+from tsr_jax.corpora.history import Footage
 from tsr_jax.data.plan import ClipPlan
-from tsr_jax.data.preprocess import Preprocessing
 from tsr_jax.data.sharing import exclusive, mirror
-from tsr_jax.data.survey import digest_of
-from tsr_jax.data.video import LazyFrame, read_frames, read_stretches
+from tsr_jax.digest import digest_of
 from tsr_jax.errors import InputError, raise_faults
 from tsr_jax.files import is_remote, local_dir, read_json, read_versioned, write_atomically
+from tsr_jax.parallel import chained
 from tsr_jax.progress import log, progress_bar
+from tsr_jax.video.frames import LazyFrame, read_frames, read_stretches
+from tsr_jax.video.framing import same_shape
+from tsr_jax.video.motion import motion_of, thumbnail
+from tsr_jax.video.preprocess import Preprocessing
 
 FORMAT = 1
 CLIPS_PER_SHARD = 128
@@ -43,7 +43,10 @@ class Store:
     """A whole store. Clips are numbered as in the corpus it was prepared from."""
 
     def __init__(self, folder: Path, records: Sequence[int], preprocessing: Preprocessing, workers: int):
-        self.folder, self.preprocessing, self._records, self.workers = folder, preprocessing, records, workers
+        self.folder = folder
+        self.preprocessing = preprocessing
+        self._records = records
+        self.workers = workers
         motion = read_versioned(folder / "index.json", FORMAT)["motion"]
         self.motion = [np.array(motion[record]) for record in records]  # a value for each frame of each clip
         self.lengths = np.array([*map(len, self.motion)])
@@ -135,7 +138,8 @@ def _check_free_disk(clips: list[Clip], seconds: float, preprocessing: Preproces
         # A fault is reported with all others, once the clip's turn comes.
         with contextlib.suppress(InputError):
             sizes.append(len(_jpeg(next(read_frames(replace(clip.source, start=0.0), preprocessing))())))
-    needed, free = 1.1 * np.mean(sizes or [0]) * seconds * preprocessing.fps, shutil.disk_usage(folder).free
+    needed = 1.1 * np.mean(sizes or [0]) * seconds * preprocessing.fps
+    free = shutil.disk_usage(folder).free
     if needed > free:
         raise InputError(
             f"{folder}: preparing needs about {needed / 1e6:,.1f} MB, but {free / 1e6:,.1f} MB are free. "
@@ -169,7 +173,8 @@ def _write(clips: list[Clip], seconds: list[float], preprocessing: Preprocessing
     log.info(f"Preparing {len(clips) - done} of {len(clips)} clips in {folder}")
     _check_free_disk(clips[done:], sum(seconds[done:]), preprocessing, folder)
 
-    writer, faults = _open_writer(folder, done), []
+    writer = _open_writer(folder, done)
+    faults = []
     videos = itertools.groupby(clips[done:], key=lambda clip: clip.source.path)
     results = chained((_encode(list(group), preprocessing) for _, group in videos), workers, sip=2, head_start=16)
     encoded = iter(progress_bar(results, "Preparing", "clip", total=len(clips), initial=done))

@@ -1,1 +1,1 @@
-"""Model folders, and recognising videos with them."""
+"""The one path from frames to glosses."""

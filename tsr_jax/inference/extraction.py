@@ -10,14 +10,14 @@ import jax
 import numpy as np
 from jax import Array
 
-from tsr_jax.data.parallel import thread_count
-from tsr_jax.models.backbone import Backbone, Pack, Variables
+from tsr_jax.models.base_model import BaseModel, Pack, Variables
+from tsr_jax.parallel import thread_count
 from tsr_jax.runtime import COMPILER_OPTIONS
 
 
 @functools.partial(jax.jit, static_argnums=0, compiler_options=COMPILER_OPTIONS)
-def _extract(backbone: Backbone, variables: Variables, frames: Array) -> Any:
-    return backbone.apply(variables, [Pack(frames, np.ones(len(frames), bool))], train=False, method="extract")
+def _extract(base_model: BaseModel, variables: Variables, frames: Array) -> Any:
+    return base_model.apply(variables, [Pack(frames, np.ones(len(frames), bool))], train=False, method="extract")
 
 
 def chunk_size(frame: np.ndarray) -> int:
@@ -32,13 +32,13 @@ def _cores() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_count(0), "extractor")
 
 
-def _start(backbone: Backbone, variables: Variables, frames: list[np.ndarray]) -> Callable[[], np.ndarray]:
+def _start(base_model: BaseModel, variables: Variables, frames: list[np.ndarray]) -> Callable[[], np.ndarray]:
     """Starts on one chunk, and gives a function that waits for its features."""
     chunk = as_chunk(frames)
     if jax.default_backend() != "cpu":
-        return functools.partial(np.asarray, _extract(backbone, variables, chunk))
+        return functools.partial(np.asarray, _extract(base_model, variables, chunk))
     # XLA would share each small operation among the cores, which gains far less than a chunk for each core.
-    return _cores().submit(lambda: np.asarray(_extract(backbone, variables, chunk))).result
+    return _cores().submit(lambda: np.asarray(_extract(base_model, variables, chunk))).result
 
 
 def as_chunk(frames: list[np.ndarray]) -> np.ndarray:
@@ -47,7 +47,7 @@ def as_chunk(frames: list[np.ndarray]) -> np.ndarray:
 
 
 def extract_stream[Mark](
-    backbone: Backbone, variables: Variables, stream: Iterable[np.ndarray | Mark]
+    base_model: BaseModel, variables: Variables, stream: Iterable[np.ndarray | Mark]
 ) -> Iterator[tuple[Mark, np.ndarray]]:
     """Yields each mark in a stream of (H, W, 3) frames, with the (frames, c) features since the mark before.
 
@@ -75,12 +75,13 @@ def extract_stream[Mark](
             unmarked = 0
             continue
         frames.append(item)
-        unmarked, size = unmarked + 1, size or chunk_size(item)
+        unmarked = unmarked + 1
+        size = size or chunk_size(item)
         if len(frames) == size:
-            running.append(_start(backbone, variables, frames))
+            running.append(_start(base_model, variables, frames))
             frames.clear()
             # The device works on these while the next chunk is gathered.
             yield from finished(in_flight=ahead)
     if frames:
-        running.append(_start(backbone, variables, frames))
+        running.append(_start(base_model, variables, frames))
     yield from finished(in_flight=0)

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tsr_jax.data.clips import Source
-from tsr_jax.data.motion import motion_of, thumbnail
-from tsr_jax.data.preprocess import Preprocessing
-from tsr_jax.data.sampling import follow_motion
-from tsr_jax.data.video import LazyFrame, read_frames, read_stretches
 from tsr_jax.errors import InputError
-from tsr_jax.inference.folder import Model
 from tsr_jax.inference.rest import MoveFinder
 from tsr_jax.models.catalog import Method
+from tsr_jax.saved.model import SavedModel
+from tsr_jax.video.frames import LazyFrame, read_frames, read_stretches
+from tsr_jax.video.motion import motion_of, thumbnail
+from tsr_jax.video.pickers import follow_motion
+from tsr_jax.video.preprocess import Preprocessing
+from tsr_jax.video.source import Source
 
 MAX_HOURS = 24
 
@@ -35,7 +35,9 @@ def kept_of(pictures: Sequence[np.ndarray] | np.ndarray, method: Method) -> list
     return list(range(0, len(pictures), method.factor))
 
 
-def read_pieces(source: Source, model: Model, method: Method, size: int) -> Iterator[np.ndarray | Piece | InputError]:
+def read_pieces(
+    source: Source, model: SavedModel, method: Method, size: int
+) -> Iterator[np.ndarray | Piece | InputError]:
     """The frames kept, with a piece after each `size` frames. A fault ends the stream."""
     preprocessing = model.preprocessing
     finder = MoveFinder(preprocessing.size, preprocessing.fps, model.move_levels)

@@ -12,27 +12,30 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from tsr_jax.corpora.clips import Clip, Corpus
+from tsr_jax.corpora.manifest import Layout, is_manifest
+from tsr_jax.corpora.readers import RELEASES, read_corpus
+from tsr_jax.corpora.splits import TooFewToSplit, split_corpus
+from tsr_jax.corpora.survey import survey
 from tsr_jax.ctc.decode import decode
-from tsr_jax.data.clips import Clip, Corpus, Source
-from tsr_jax.data.manifest import Layout, is_manifest
-from tsr_jax.data.parallel import in_order
-from tsr_jax.data.readers import RELEASES, read_corpus
-from tsr_jax.data.splits import TooFewToSplit, split_corpus
-from tsr_jax.data.survey import survey
-from tsr_jax.data.video import read_frames
 from tsr_jax.defaults import default_config
 from tsr_jax.errors import InputError, raise_faults
 from tsr_jax.files import cache_dir
 from tsr_jax.inference.extraction import as_chunk, chunk_size
-from tsr_jax.inference.folder import Model
 from tsr_jax.inference.pieces import kept_of
 from tsr_jax.inference.recognizer import Recognizer
-from tsr_jax.models.int8 import observe, quantise
+from tsr_jax.models.int8 import observe, quantize_variables
+from tsr_jax.parallel import in_order
 from tsr_jax.progress import log, progress_bar
+from tsr_jax.saved.model import SavedModel
 from tsr_jax.scoring.alignment import align
+from tsr_jax.video.frames import read_frames
+from tsr_jax.video.source import Source
 
 # Ranges settle long before these.
-MAX_CLIPS, MAX_FRAMES, CALIBRATION_FRAMES = 64, 600, 512
+MAX_CLIPS = 64
+MAX_FRAMES = 600
+CALIBRATION_FRAMES = 512
 TIMED_FRAMES = 64
 
 
@@ -50,7 +53,9 @@ class Report(NamedTuple):
     glosses: int
 
 
-def calibration_sources(model: Model, inputs: Sequence[Source], reader: str | None, layout: Layout) -> list[Source]:
+def calibration_sources(
+    model: SavedModel, inputs: Sequence[Source], reader: str | None, layout: Layout
+) -> list[Source]:
     """An even choice among the clips named, and the training clips of the corpora named."""
     if reader and reader not in RELEASES:
         raise InputError(f"--reader={reader}: choose from {', '.join(RELEASES)}")
@@ -67,7 +72,7 @@ def calibration_sources(model: Model, inputs: Sequence[Source], reader: str | No
     return sources[:: math.ceil(len(sources) / MAX_CLIPS)]
 
 
-def _training_clips(model: Model, corpus: Corpus) -> list[Clip]:
+def _training_clips(model: SavedModel, corpus: Corpus) -> list[Clip]:
     """Those that were not held out from the model, and that `evaluate` would not hold out."""
     raise_faults("The corpus", corpus.faults)
     clips = corpus.clips
@@ -83,7 +88,7 @@ def _training_clips(model: Model, corpus: Corpus) -> list[Clip]:
     return [clip for clip in clips if clip.split in ("", "train")]
 
 
-def _clips(model: Model, sources: Sequence[Source], description: str) -> Iterator[Kept]:
+def _clips(model: SavedModel, sources: Sequence[Source], description: str) -> Iterator[Kept]:
 
     def read(source: Source) -> Kept:
         frames = itertools.islice(read_frames(source, model.preprocessing), MAX_FRAMES)
@@ -94,24 +99,29 @@ def _clips(model: Model, sources: Sequence[Source], description: str) -> Iterato
     return iter(progress_bar(in_order(read, sources, workers=0), description, "clip", total=len(sources)))
 
 
-def quantize_model(original: Recognizer, sources: Sequence[Source]) -> Model:
+def quantize_model(original: Recognizer, sources: Sequence[Source]) -> SavedModel:
     model = original.model
     if "int8" in model.variables:
-        raise InputError("This model is quantised already")
-    variables, seen = jax.device_put(model.variables), []
+        raise InputError("This model is quantized already")
+    variables = jax.device_put(model.variables)
+    seen = []
     for clip, _, _ in _clips(model, sources, "Calibrating"):
-        sample, size = clip[:: -(-len(clip) * len(sources) // CALIBRATION_FRAMES)], chunk_size(clip[0])
+        sample = clip[:: -(-len(clip) * len(sources) // CALIBRATION_FRAMES)]
+        size = chunk_size(clip[0])
         for start in range(0, len(sample), size):
             chunk = as_chunk(sample[start : start + size])
-            seen.append(jax.device_get(observe(original.network.backbone, variables, chunk)))
+            seen.append(jax.device_get(observe(original.network.base_model, variables, chunk)))
     if not seen[0]:
-        raise InputError(f"{model.architecture.extractor} has no Conv2d or Dense of tsr_jax.models.layers to quantise")
-    return replace(model, variables=quantise(model.variables, seen))
+        raise InputError(f"{model.architecture.extractor} has no Conv2d or Dense of tsr_jax.models.layers to quantize")
+    return replace(model, variables=quantize_variables(model.variables, seen))
 
 
-def compare(original: Recognizer, quantised: Recognizer, sources: Sequence[Source]) -> Report:
-    model, networks = original.model, (original.network, quantised.network)
-    products, changed, glosses = [], 0, 0
+def compare(original: Recognizer, quantized: Recognizer, sources: Sequence[Source]) -> Report:
+    model = original.model
+    networks = (original.network, quantized.network)
+    products = []
+    changed = 0
+    glosses = 0
     for clip, positions, count in _clips(model, sources, "Comparing"):
         exact, rough = (network.extract(clip) for network in networks)
         products.append([(a * b).sum(axis=1) for a, b in ((exact, exact), (exact, rough), (rough, rough))])
@@ -127,9 +137,9 @@ def compare(original: Recognizer, quantised: Recognizer, sources: Sequence[Sourc
     return Report(cosines.mean(), cosines.min(), error, changed, glosses)
 
 
-def speedup(original: Recognizer, quantised: Recognizer) -> float:
+def speedup(original: Recognizer, quantized: Recognizer) -> float:
     """How many times as fast the int8 extractor is on this machine. Time does not depend on what the frames show."""
     frames = np.zeros((TIMED_FRAMES, original.frame_size, original.frame_size, 3), np.uint8)
-    runs = [functools.partial(each.network.extract, frames) for each in (original, quantised)]
+    runs = [functools.partial(each.network.extract, frames) for each in (original, quantized)]
     float_seconds, int8_seconds = np.min([[timeit.timeit(run, number=1) for run in runs] for _ in range(4)], axis=0)
     return float(float_seconds / int8_seconds)

@@ -12,19 +12,19 @@ from flax.errors import ScopeParamShapeError
 
 from tsr_jax.ctc.align import label_spans, steps_needed
 from tsr_jax.ctc.decode import decode
-from tsr_jax.data.clips import Crop, Source
-from tsr_jax.data.container import stated_seconds
-from tsr_jax.data.parallel import chained
 from tsr_jax.errors import InputError, name_some
-from tsr_jax.inference.folder import Model
-from tsr_jax.inference.formats import Gloss, Transcript
-from tsr_jax.inference.network import Network, Reading
+from tsr_jax.inference.compiled import CompiledModel, Reading
 from tsr_jax.inference.pieces import kept_of, read_pieces, read_whole
 from tsr_jax.inference.timing import stitch, widen
+from tsr_jax.inference.transcript import Gloss, Transcript
 from tsr_jax.inference.windows import Windows, refusing_long_signing
-from tsr_jax.models.catalog import Method, create_backbone
+from tsr_jax.models.catalog import Method, create_base_model
+from tsr_jax.parallel import chained
 from tsr_jax.progress import log, progress_bar
 from tsr_jax.runtime import compute_dtype
+from tsr_jax.saved.model import SavedModel
+from tsr_jax.video.container import stated_seconds
+from tsr_jax.video.source import Crop, Source
 
 # The most that is read as one sentence: attention takes memory in the square of its length.
 MAX_FRAMES = 9000
@@ -36,10 +36,10 @@ MAX_RESTS_NAMED = 50
 class Recognizer:
     """A trained model, ready to run. Get one from `tsr_jax.load`."""
 
-    def __init__(self, model: Model, code: Mapping[str, Any], precision: str = "auto"):
+    def __init__(self, model: SavedModel, code: Mapping[str, Any], precision: str = "auto"):
         self.model = model
-        backbone = create_backbone(model.architecture, model.classes, code, dtype=compute_dtype(precision))
-        self.network = Network(backbone, model.variables, model.upsamplers, model.preprocessing.size)
+        base_model = create_base_model(model.architecture, model.classes, code, dtype=compute_dtype(precision))
+        self.network = CompiledModel(base_model, model.variables, model.upsamplers, model.preprocessing.size)
 
     @property
     def frame_size(self) -> int:
@@ -103,7 +103,8 @@ class Recognizer:
         self, source: Source, pieces: Iterator[Any], method: Method, windows: Windows
     ) -> Transcript | InputError:
         """Takes one source's pieces from the stream."""
-        fps, previous_stop = self.model.preprocessing.fps, 0
+        fps = self.model.preprocessing.fps
+        previous_stop = 0
         glosses: list[Gloss] = []
         skipped = []
         first, _ = source.frame_range(fps)
@@ -142,7 +143,8 @@ class Recognizer:
         return [results[index] for index in range(len(clips))]
 
     def _force(self, source: Source, glosses: Sequence[str], reading: Reading, count: int) -> Transcript | InputError:
-        fps, classes = self.model.preprocessing.fps, self.model.class_by_gloss()
+        fps = self.model.preprocessing.fps
+        classes = self.model.class_by_gloss()
         # Text output writes a space inside a gloss as an underscore.
         classes = {gloss.replace(" ", "_"): label for gloss, label in classes.items()} | classes
         glosses = [unicodedata.normalize("NFC", gloss) for gloss in glosses]
@@ -162,7 +164,8 @@ class Recognizer:
         return self._time(decode(reading.decoded, self.model.beam_width), reading, count, first)
 
     def _time(self, labels: Sequence[int], reading: Reading, count: int, first: int) -> list[Gloss]:
-        fps, temporal = self.model.preprocessing.fps, self.network.backbone.temporal
+        fps = self.model.preprocessing.fps
+        temporal = self.network.base_model.temporal
         steps = np.reshape(label_spans(reading.local, labels), (-1, 2))
         frames = np.minimum(temporal.offset + steps * temporal.stride, [count - 1, count])
         times = np.round(first / fps + widen(frames / fps, count / fps), 3).tolist()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from tsr_jax.data.motion import MOVE_LEVELS, MOVE_SECONDS, SIDE
+from tsr_jax.video.motion import MOVE_LEVELS, MOVE_SECONDS, SIDE
 
 FINEST_SIDE = 4 * SIDE
 # What moves should span this many cells: larger cells dilute it, and smaller ones take breathing for signing.

@@ -4,7 +4,7 @@ import bisect
 
 import numpy as np
 
-from tsr_jax.inference.formats import Gloss
+from tsr_jax.inference.transcript import Gloss
 
 # CTC emits a gloss at a step or two. The sign reaches this much further each way, unless it meets its neighbour.
 REACH_SECONDS = 0.2

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tsr_jax.data.clips import Source
 from tsr_jax.errors import InputError
 from tsr_jax.inference.pieces import Piece
+from tsr_jax.video.source import Source
 
 # Holds within a sentence are shorter than a rest. The margin is the stillness kept at a rest's two ends.
-REST_SECONDS, MARGIN_SECONDS = 2.0, 0.2
+REST_SECONDS = 2.0
+MARGIN_SECONDS = 0.2
 
 
 class Window(NamedTuple):
@@ -26,7 +27,9 @@ class Windows:
     """Takes one source's pieces in turn, and holds only the features that a later window may need."""
 
     def __init__(self, longest: int, fps: float):
-        self._longest, self._rest, self._margin = longest, REST_SECONDS * fps, round(MARGIN_SECONDS * fps)
+        self._longest = longest
+        self._rest = REST_SECONDS * fps
+        self._margin = round(MARGIN_SECONDS * fps)
         self._positions: list[int] = []
         self._features: list[np.ndarray] = []
         self._start = self._last_move = 0
@@ -44,7 +47,8 @@ class Windows:
             if before - self._last_move >= self._rest:
                 yield from self._close(self._last_move + self._margin)
                 self._start = before - self._margin
-            self._last_move, self._signing = after, True
+            self._last_move = after
+            self._signing = True
             yield from self._advance(after)
         if piece.last:
             resting = piece.stop - self._last_move >= self._rest
@@ -61,8 +65,10 @@ class Windows:
         return max(bisect.bisect_right(self._positions, frame) - 1, 0)
 
     def _window(self, stop: int) -> Window:
-        first, last = self._index(self._start), self._index(stop - 1)
-        start, kept = min(self._positions[first], max(self._start, 0)), slice(first, last + 1)
+        first = self._index(self._start)
+        last = self._index(stop - 1)
+        start = min(self._positions[first], max(self._start, 0))
+        kept = slice(first, last + 1)
         return Window(start, stop, np.array(self._features[kept]), [at - start for at in self._positions[kept]])
 
     def _advance(self, frame: int) -> Iterator[Window]:

@@ -19,7 +19,8 @@ class _LogFile(logging.Handler):
     def __init__(self, file: Path):
         super().__init__()
         self.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
-        self.file, self.text = file, read_text(file) if file.exists() else ""
+        self.file = file
+        self.text = read_text(file) if file.exists() else ""
 
     def emit(self, record: logging.LogRecord) -> None:
         self.text += self.format(record) + "\n"

@@ -5,18 +5,18 @@ import timeit
 import jax
 import numpy as np
 
-from tsr_jax.inference.folder import Model
 from tsr_jax.job.inputs import Inputs
-from tsr_jax.models.backbone import backbone_shapes
-from tsr_jax.models.catalog import create_backbone
+from tsr_jax.models.base_model import base_model_shapes
+from tsr_jax.models.catalog import create_base_model
 from tsr_jax.models.resnet import DEPTHS
 from tsr_jax.models.work import multiply_adds
 from tsr_jax.progress import log
+from tsr_jax.saved.model import SavedModel
 
 SAMPLE_FRAMES = 32
 
 
-def log_cpu_estimate(inputs: Inputs, model: Model, epochs_done: int) -> None:
+def log_cpu_estimate(inputs: Inputs, model: SavedModel, epochs_done: int) -> None:
     """The estimate is counted work over the speed of a matrix product, at which a ResNet's step runs on a CPU."""
     config = inputs.request.config
     stage = config.stage1
@@ -36,11 +36,13 @@ def log_cpu_estimate(inputs: Inputs, model: Model, epochs_done: int) -> None:
     )
 
 
-def _work_a_frame(inputs: Inputs, model: Model) -> float:
+def _work_a_frame(inputs: Inputs, model: SavedModel) -> float:
     side = model.preprocessing.size
-    backbone = create_backbone(model.architecture, model.classes, inputs.code)
+    base_model = create_base_model(model.architecture, model.classes, inputs.code)
     clip = jax.ShapeDtypeStruct((SAMPLE_FRAMES, side, side, 3), np.uint8)
-    return multiply_adds(jax.make_jaxpr(backbone.apply)(backbone_shapes(backbone, side), clip).jaxpr) / SAMPLE_FRAMES
+    return (
+        multiply_adds(jax.make_jaxpr(base_model.apply)(base_model_shapes(base_model, side), clip).jaxpr) / SAMPLE_FRAMES
+    )
 
 
 def _product_speed() -> float:

@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from tsr_jax.data.clips import Corpus
-from tsr_jax.data.parallel import chained
-from tsr_jax.data.sampling import follow_motion
-from tsr_jax.data.splits import describe_signers
+from tsr_jax.corpora.clips import Corpus
+from tsr_jax.corpora.splits import describe_signers
 from tsr_jax.data.store import Store
-from tsr_jax.data.survey import digest_of
+from tsr_jax.digest import digest_of
 from tsr_jax.files import read_json, remove_tree, write_atomically, write_json
 from tsr_jax.hosts import gather, on_leader
-from tsr_jax.inference.folder import describe, weights_digest
-from tsr_jax.inference.formats import Gloss
 from tsr_jax.inference.recognizer import Recognizer
+from tsr_jax.inference.transcript import Gloss
 from tsr_jax.models.catalog import BASELINES, DENSE, LEARNED, Method
+from tsr_jax.parallel import chained
 from tsr_jax.progress import progress_bar
-from tsr_jax.scoring.metrics import Alignments, align_all, bootstrap_interval, clip_counts, werd, word_errors
+from tsr_jax.saved.folder import describe, weights_digest
+from tsr_jax.scoring.metrics import Alignments, bootstrap_interval, clip_counts, edits_by_clip, werd, word_errors
 from tsr_jax.scoring.reports import format_alignments, format_confusions, format_ctm
+from tsr_jax.video.pickers import follow_motion
 
 Row = dict[str, Any]
 RESULT_KEYS: tuple[str, ...] = ("split", "method", "factor", "protocol", "wer", "werd", "sub", "del", "ins", "words")
@@ -38,7 +38,8 @@ def recognise(
     recognizer: Recognizer, corpus: Corpus, store: Store, split: str, methods: Sequence[Method]
 ) -> dict[Method, Recognition]:
     """Runs methods that keep the same frames on every clip of the split. Each host takes a share of the clips."""
-    records, (name, factor) = corpus.indices(split), methods[0]
+    records = corpus.indices(split)
+    (name, factor) = methods[0]
     mine = records[jax.process_index() :: jax.process_count()]
 
     def load(record: int) -> Iterator[np.ndarray | tuple[int, Sequence[int]]]:
@@ -62,7 +63,7 @@ def recognise(
         found = {clip: glosses for part in gather(hypotheses[method]) for clip, glosses in part.items()}
         timed = {clip: found[clip] for clip in references}
         words = {clip: [gloss.gloss for gloss in glosses] for clip, glosses in timed.items()}
-        results[method] = Recognition(timed, align_all(references, words, corpus.protocol))
+        results[method] = Recognition(timed, edits_by_clip(references, words, corpus.protocol))
     return results
 
 
@@ -75,13 +76,13 @@ def evaluate(
     With `reuse`, scores that the same weights gave before are not computed again.
     """
     model = recognizer.model
-    backbone = digest_of((weights_digest(model.variables), describe(model)))
+    base_model = digest_of((weights_digest(model.variables), describe(model)))
     learned = {key: weights_digest(trained.variables) for key, trained in model.upsamplers.items()}
     rows: list[Row] = []
     for split in [split for split in ("dev", "test") if corpus.indices(split)] or ["train"]:
         for factor in sorted({1, model.own.factor, *factors, *(trained for _, trained in model.upsamplers)} - {0}):
             methods = [DENSE] if factor == 1 else [Method(name, factor) for name in (*BASELINES, *LEARNED)]
-            weights = {method: backbone + learned.get(method.key, "") for method in filter(model.can_run, methods)}
+            weights = {method: base_model + learned.get(method.key, "") for method in filter(model.can_run, methods)}
             files = {method: report_dir(workdir, split, method) / "summary.json" for method in weights}
             stale = [each for each in weights if not reuse or _summary(files[each]).get("weights") != weights[each]]
             for _, alike in itertools.groupby(stale, key=lambda method: method.name == "adaptive"):

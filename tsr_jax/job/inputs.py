@@ -5,19 +5,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tsr_jax.data.history import History
+from tsr_jax.corpora.history import History
 from tsr_jax.errors import InputError, name_some
 from tsr_jax.files import as_path
-from tsr_jax.inference.folder import Model, read_description
 from tsr_jax.job.continuing import as_started, recorded_splits
 from tsr_jax.job.prepare import CheckedCorpus, check_corpus
 from tsr_jax.job.start import check_fit, load_start
 from tsr_jax.job.summary import summarise
 from tsr_jax.job.workdir import Workdir
-from tsr_jax.models.catalog import Architecture, create_backbone, temporal_class
+from tsr_jax.models.catalog import Architecture, create_base_model, temporal_class
 from tsr_jax.models.isolation import check_isolation
 from tsr_jax.progress import log
-from tsr_jax.settings import Request, load_request
+from tsr_jax.saved.folder import read_description
+from tsr_jax.saved.model import SavedModel
+from tsr_jax.settings.request import Request, load_request
 from tsr_jax.user_code import load_code
 
 
@@ -25,7 +26,7 @@ from tsr_jax.user_code import load_code
 class Inputs:
     request: Request
     code: Mapping[str, Any]
-    start: Model | None  # the model in `init`
+    start: SavedModel | None  # the model in `init`
     checked: CheckedCorpus
     record: Mapping[str, Any]  # of the run that this job continues, or empty
 
@@ -36,9 +37,11 @@ class Inputs:
         summary = summarise(self.checked.corpus, store.lengths.tolist(), store.preprocessing.fps, steps)
         return f"{summary}\nStore: {store.folder}"
 
-    def plan_model(self) -> Model:
-        """The model that the job trains. It has weights already only if its backbone is frozen."""
-        config, start, vocabulary = self.request.config, self.start, self.checked.corpus.vocabulary()
+    def plan_model(self) -> SavedModel:
+        """The model that the job trains. It has weights already only if its base model is frozen."""
+        config = self.request.config
+        start = self.start
+        vocabulary = self.checked.corpus.vocabulary()
         if not vocabulary:
             raise InputError(f"{config.data.source}: has no clip in the train split")
         history = start.history if start else History()
@@ -54,7 +57,7 @@ class Inputs:
         else:
             if start and config.model.keep_glosses:
                 vocabulary = tuple(sorted({*vocabulary, *start.vocabulary}))
-            model = Model(
+            model = SavedModel(
                 self._architecture(),
                 vocabulary,
                 self.checked.preprocessing,
@@ -66,9 +69,9 @@ class Inputs:
                 check_fit(model, start, self.code)
                 _log_vocabulary(model.vocabulary, start.vocabulary, self.checked.corpus.vocabulary())
 
-        backbone = create_backbone(model.architecture, model.classes, self.code)
+        base_model = create_base_model(model.architecture, model.classes, self.code)
         if not model.architecture.is_built_in:
-            check_isolation(backbone, model.preprocessing.size, config.model.code)
+            check_isolation(base_model, model.preprocessing.size, config.model.code)
         return replace(model, beam_width=config.beam_width, history=self.checked.added_to(history))
 
     def _architecture(self) -> Architecture:
@@ -100,7 +103,7 @@ def open_inputs(request: Request, workdir: Path) -> Inputs:
     return Inputs(request, code, start, checked, record)
 
 
-def _starting_from(start: Model, request: Request) -> Request:
+def _starting_from(start: SavedModel, request: Request) -> Request:
     """The request with the model's recipe, and with its frame size and rate unless the user chose others."""
     frames = start.preprocessing
     binding = {f"model.{name}": getattr(start.architecture, name) for name in ("base", "extractor", "width")}

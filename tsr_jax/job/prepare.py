@@ -8,20 +8,20 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from tsr_jax.data.clips import SPLITS, Corpus
-from tsr_jax.data.elan import holds_only_elan, read_elan
-from tsr_jax.data.framing import Framing
-from tsr_jax.data.history import Footage, History
-from tsr_jax.data.manifest import Layout
-from tsr_jax.data.preprocess import Preprocessing
-from tsr_jax.data.readers import RELEASES, read_corpus
-from tsr_jax.data.reframing import measure_framing
-from tsr_jax.data.splits import split_corpus
+from tsr_jax.corpora.clips import SPLITS, Corpus
+from tsr_jax.corpora.elan.corpus import holds_only_elan, read_elan
+from tsr_jax.corpora.history import Footage, History
+from tsr_jax.corpora.manifest import Layout
+from tsr_jax.corpora.readers import RELEASES, read_corpus
+from tsr_jax.corpora.splits import split_corpus
+from tsr_jax.corpora.survey import survey
 from tsr_jax.data.store import Store, count_other_shapes, prepare_store
-from tsr_jax.data.survey import survey
 from tsr_jax.errors import InputError, name_some
 from tsr_jax.files import as_path, local_dir, resolved
 from tsr_jax.progress import log
+from tsr_jax.video.framing import Framing
+from tsr_jax.video.preprocess import Preprocessing
+from tsr_jax.video.reframing import measure_framing
 
 
 @dataclass(frozen=True)

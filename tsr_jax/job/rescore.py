@@ -6,7 +6,6 @@ from pathlib import Path
 from tsr_jax.errors import InputError
 from tsr_jax.files import read_json, resolved, write_json
 from tsr_jax.hosts import on_leader
-from tsr_jax.inference.folder import load_model, weights_digest
 from tsr_jax.inference.recognizer import Recognizer
 from tsr_jax.job.claim import claim
 from tsr_jax.job.continuing import as_started, recorded_splits
@@ -14,7 +13,8 @@ from tsr_jax.job.evaluation import Row, evaluate
 from tsr_jax.job.prepare import check_corpus
 from tsr_jax.job.workdir import Workdir, list_changes
 from tsr_jax.progress import log
-from tsr_jax.settings import Request
+from tsr_jax.saved.folder import load_model, weights_digest
+from tsr_jax.settings.request import Request
 from tsr_jax.user_code import load_code
 
 

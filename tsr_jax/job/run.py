@@ -9,7 +9,6 @@ import jax
 
 from tsr_jax.files import remove_tree
 from tsr_jax.hosts import on_leader
-from tsr_jax.inference.folder import Model, save_model, saved_digests, weights_digest
 from tsr_jax.inference.recognizer import Recognizer
 from tsr_jax.job.claim import claim
 from tsr_jax.job.estimate import log_cpu_estimate
@@ -17,11 +16,13 @@ from tsr_jax.job.evaluation import Row, evaluate, forget_results
 from tsr_jax.job.inputs import open_inputs
 from tsr_jax.job.stages import Stages
 from tsr_jax.job.workdir import Workdir
-from tsr_jax.models.backbone import Variables
+from tsr_jax.models.base_model import Variables
 from tsr_jax.models.catalog import DENSE, Method, TrainedUpsampler
 from tsr_jax.progress import log
 from tsr_jax.runtime import compute_dtype
-from tsr_jax.settings import Request
+from tsr_jax.saved.folder import save_model, saved_digests, weights_digest
+from tsr_jax.saved.model import SavedModel
+from tsr_jax.settings.request import Request
 from tsr_jax.training.checkpoints import last_epoch
 from tsr_jax.training.loop import Stage, train
 
@@ -38,7 +39,9 @@ def run(request: Request, path: Path, also: Sequence[Method] = ()) -> Outcome:
     devices = f"{jax.device_count()} x " * (jax.device_count() > 1) + jax.local_devices()[0].device_kind
     log.info(f"Work directory: {path}. Running on {devices} in {dtype}.")
     inputs = open_inputs(request, path)
-    config, checked, model = inputs.request.config, inputs.checked, inputs.plan_model()
+    config = inputs.request.config
+    checked = inputs.checked
+    model = inputs.plan_model()
     asked = [Method(config.stage2.method, config.factor), *also]
     upsamplers = [method.key for method in asked if method.factor > 1 and config.stage2.epochs]
 
@@ -73,9 +76,9 @@ def _finish(stage: Stage, key: Method, workdir: Workdir) -> Variables:
     return variables
 
 
-def _train_upsamplers(model: Model, stages: Stages, workdir: Workdir) -> Model:
-    """Gives `model` each upsampler asked for so far, redoing those of an earlier backbone."""
-    _adopt_backbone(model, workdir)
+def _train_upsamplers(model: SavedModel, stages: Stages, workdir: Workdir) -> SavedModel:
+    """Gives `model` each upsampler asked for so far, redoing those of an earlier base model."""
+    _adopt_base_model(model, workdir)
     for key, entry in sorted(workdir.upsamplers.items()):
         variables = _finish(stages.two(model, key, entry["epochs"]), key, workdir)
         trained = TrainedUpsampler(stages.config.stage2.block, variables)
@@ -84,15 +87,15 @@ def _train_upsamplers(model: Model, stages: Stages, workdir: Workdir) -> Model:
 
 
 @on_leader
-def _adopt_backbone(model: Model, workdir: Workdir) -> None:
-    """Drops what belongs to another backbone, and saves this one so that it is usable while stage two runs."""
-    backbone = weights_digest(model.variables)
-    if saved_digests(workdir.path / "model").get(DENSE) != backbone:
+def _adopt_base_model(model: SavedModel, workdir: Workdir) -> None:
+    """Drops what belongs to another base model, and saves this one so that it is usable while stage two runs."""
+    base_model = weights_digest(model.variables)
+    if saved_digests(workdir.path / "model").get(DENSE) != base_model:
         forget_results(workdir.path)
         save_model(replace(model, own=DENSE), workdir.path / "model")
     for key, entry in workdir.upsamplers.items():
-        if entry["backbone"] != backbone:
+        if entry["backbone"] != base_model:
             if workdir.stage_dir(key).exists():
                 log.info(f"Stage one's weights have changed, so {key} is trained again.")
                 remove_tree(workdir.stage_dir(key))
-            workdir.update_upsampler(key, backbone=backbone)
+            workdir.update_upsampler(key, base_model=base_model)

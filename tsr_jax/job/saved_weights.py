@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tsr_jax.inference.folder import Model, saved_digests, weights_digest
 from tsr_jax.models.catalog import DENSE, Method
+from tsr_jax.saved.folder import saved_digests, weights_digest
+from tsr_jax.saved.model import SavedModel
 from tsr_jax.training.checkpoints import last_epoch, scored_epoch
 
 # For weights that a run has trained, by their digest: the epochs of the stage when it ended with them.
@@ -19,7 +20,7 @@ def stage_dir(workdir: Path, key: Method = DENSE) -> Path:
     return workdir / (f"stage2-x{key.factor}" if key.factor else f"stage2-{key.name}")
 
 
-def read_finished(workdir: Path, record: Mapping[str, Any], start: Model | None) -> Finished:
+def read_finished(workdir: Path, record: Mapping[str, Any], start: SavedModel | None) -> Finished:
     """What a `run.json` says of its weights. Format 1 says only which epochs were last asked for."""
     if "finished" in record:
         return record["finished"]

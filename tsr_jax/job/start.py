@@ -10,25 +10,26 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from tsr_jax.errors import InputError
-from tsr_jax.inference.folder import Model, load_model, read_description
-from tsr_jax.inference.tensors import read_safetensors
-from tsr_jax.inference.torch_names import from_torch, resnet_rules
 from tsr_jax.job.workdir import Workdir
-from tsr_jax.models.backbone import Variables, backbone_shapes
-from tsr_jax.models.catalog import create_backbone
+from tsr_jax.models.base_model import Variables, base_model_shapes
+from tsr_jax.models.catalog import create_base_model
 from tsr_jax.models.resnet import DEPTHS
+from tsr_jax.saved.folder import load_model, read_description
+from tsr_jax.saved.model import SavedModel
+from tsr_jax.saved.tensors import read_safetensors
+from tsr_jax.saved.torch_names import from_torch, resnet_rules
 from tsr_jax.training.checkpoints import Checkpoints, last_epoch
 
 
-def load_start(path: Path, code: Mapping[str, Any]) -> Model:
+def load_start(path: Path, code: Mapping[str, Any]) -> SavedModel:
     """A model folder, a work directory's model, or the last checkpoint in a work directory's `stage1`."""
     if path.name != "stage1" or not last_epoch(path):
         model = load_model(path)
         if "int8" in model.variables:
-            raise InputError(f"{path}: is quantised. Train from the float model, and quantize the result")
+            raise InputError(f"{path}: is quantized. Train from the float model, and quantize the result")
         return model
     model = read_description(Workdir(path.parent).record["model"])
-    like = backbone_shapes(create_backbone(model.architecture, model.classes, code), model.preprocessing.size)
+    like = base_model_shapes(create_base_model(model.architecture, model.classes, code), model.preprocessing.size)
     with Checkpoints(path, read_only=True) as checkpoints:
         return replace(model, variables=checkpoints.variables(checkpoints.last_step(), like))
 
@@ -56,9 +57,9 @@ def with_imagenet(variables: Variables, extractor: str, file: str) -> Variables:
     return {collection: {**tree, "extractor": loaded[collection]} for collection, tree in variables.items()}
 
 
-def check_fit(model: Model, start: Model, code: Mapping[str, Any]) -> None:
+def check_fit(model: SavedModel, start: SavedModel, code: Mapping[str, Any]) -> None:
     """Raises an error unless the weights of `start` fit the frames of `model`."""
-    wanted = backbone_shapes(create_backbone(model.architecture, start.classes, code), model.preprocessing.size)
+    wanted = base_model_shapes(create_base_model(model.architecture, start.classes, code), model.preprocessing.size)
     trained = flatten_dict(start.variables)
     for path, like in flatten_dict(wanted).items():
         if path not in trained or trained[path].shape != like.shape:
@@ -68,14 +69,14 @@ def check_fit(model: Model, start: Model, code: Mapping[str, Any]) -> None:
             )
 
 
-def with_trained(variables: Variables, model: Model, start: Model, code: Mapping[str, Any]) -> Variables:
+def with_trained(variables: Variables, model: SavedModel, start: SavedModel, code: Mapping[str, Any]) -> Variables:
     """Copies `start` over the fresh `variables` of `model`. Classifiers keep the blank and shared glosses."""
     old_class = start.class_by_gloss()
     pairs = [(0, 0)] + [(new, old_class[gloss]) for gloss, new in model.class_by_gloss().items() if gloss in old_class]
     new_rows, old_rows = map(list, zip(*pairs, strict=True))
 
     # A class axis is one that grows with the number of classes, which also finds those of users' own networks.
-    grown = backbone_shapes(create_backbone(model.architecture, model.classes + 1, code), model.preprocessing.size)
+    grown = base_model_shapes(create_base_model(model.architecture, model.classes + 1, code), model.preprocessing.size)
     fresh, trained, grown = (flatten_dict(tree) for tree in (jax.device_get(variables), start.variables, grown))
     merged = {}
     for path, value in fresh.items():

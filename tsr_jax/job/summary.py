@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from tsr_jax.corpora.clips import SPLITS, Corpus
 from tsr_jax.ctc.align import steps_needed
-from tsr_jax.data.clips import SPLITS, Corpus
 from tsr_jax.errors import name_some
 
 RARE_BELOW = 3
@@ -15,10 +15,8 @@ def summarise(corpus: Corpus, lengths: Sequence[int], fps: float, steps: Callabl
     lines = [f"{'split':6}{'clips':>8}{'hours':>8}{'glosses':>9}"]
     for split in filter(corpus.indices, SPLITS):
         members = corpus.indices(split)
-        hours, glosses = (
-            sum(lengths[n] for n in members) / fps / 3600,
-            sum(len(corpus.clips[n].glosses) for n in members),
-        )
+        hours = sum(lengths[n] for n in members) / fps / 3600
+        glosses = sum(len(corpus.clips[n].glosses) for n in members)
         lines.append(f"{split:6}{len(members):8}{hours:8.2f}{glosses:9}")
 
     def listing(subject: str, names: list[str]) -> str:

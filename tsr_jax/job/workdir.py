@@ -5,12 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tsr_jax.data.survey import digest_of
+from tsr_jax.digest import digest_of
 from tsr_jax.errors import InputError
 from tsr_jax.files import read_text, read_versioned, resolved, write_json
 from tsr_jax.hosts import on_leader
-from tsr_jax.inference.folder import (
-    Model,
+from tsr_jax.job.continuing import OF_THE_MACHINE, recorded_settings
+from tsr_jax.job.prepare import CheckedCorpus
+from tsr_jax.job.saved_weights import Finished, losses, read_finished, stage_dir
+from tsr_jax.models.base_model import Variables
+from tsr_jax.models.catalog import DENSE, Method
+from tsr_jax.models.resnet import DEPTHS
+from tsr_jax.progress import log
+from tsr_jax.saved.folder import (
     describe,
     load_model,
     read_description,
@@ -18,14 +24,8 @@ from tsr_jax.inference.folder import (
     upgrade_description,
     weights_digest,
 )
-from tsr_jax.job.continuing import OF_THE_MACHINE, recorded_settings
-from tsr_jax.job.prepare import CheckedCorpus
-from tsr_jax.job.saved_weights import Finished, losses, read_finished, stage_dir
-from tsr_jax.models.backbone import Variables
-from tsr_jax.models.catalog import DENSE, Method
-from tsr_jax.models.resnet import DEPTHS
-from tsr_jax.progress import log
-from tsr_jax.settings import Request, flatten
+from tsr_jax.saved.model import SavedModel
+from tsr_jax.settings.request import Request, flatten
 from tsr_jax.training.checkpoints import last_epoch
 
 FORMAT = 2
@@ -61,7 +61,7 @@ class Workdir:
 
     @property
     def upsamplers(self) -> dict[Method, dict[str, Any]]:
-        """For each: the `epochs` asked for, and the digest of the `backbone` that its checkpoints belong to."""
+        """For each: the `epochs` asked for, and the digest of the `base model` that its checkpoints belong to."""
         return {Method(*entry["key"]): entry for entry in self.record.get("upsamplers", [])}
 
     @on_leader
@@ -88,7 +88,12 @@ class Workdir:
 
     @on_leader
     def adopt(
-        self, request: Request, checked: CheckedCorpus, model: Model, start: Model | None, keys: Sequence[Method]
+        self,
+        request: Request,
+        checked: CheckedCorpus,
+        model: SavedModel,
+        start: SavedModel | None,
+        keys: Sequence[Method],
     ) -> None:
         """Records a job that trains the upsamplers of `keys`, after refusing one that does not continue this run."""
         settings = flatten(request.config)
@@ -157,7 +162,7 @@ class Workdir:
             changes += losses(self.path, finished, epochs)
         return changes + self.corpus_changes(checked.fingerprint())
 
-    def _advice(self, request: Request, checked: CheckedCorpus, model: Model, only_stage_two: bool) -> str:
+    def _advice(self, request: Request, checked: CheckedCorpus, model: SavedModel, only_stage_two: bool) -> str:
         names = (resolved(self.path).with_name(f"{resolved(self.path).name}-{n}") for n in itertools.count(2))
         new = next(name for name in names if not name.exists())
         afresh = f"To start afresh in a new directory:\n  {request.command(new, {})}"

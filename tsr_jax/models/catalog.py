@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 
 from tsr_jax.errors import InputError
-from tsr_jax.models.backbone import Backbone, Variables
+from tsr_jax.models.base_model import BaseModel, Variables
 from tsr_jax.models.cnn_bilstm import CnnBiLSTM
 from tsr_jax.models.lean import Lean
 from tsr_jax.models.light import Light
@@ -95,7 +95,7 @@ def temporal_class(base: str, code: Mapping[str, Any]) -> type[TemporalModel]:
     return BASES.get(base) or _from_code(code, base, TemporalModel, tuple(BASES))
 
 
-def create_backbone(
+def create_base_model(
     architecture: Architecture,
     classes: int,
     code: Mapping[str, Any],
@@ -104,9 +104,11 @@ def create_backbone(
     remat: bool = False,
     frozen_stages: int = 0,
     frozen_statistics: bool = False,
-) -> Backbone:
+) -> BaseModel:
     """`code` holds the names that the user's own file defines; `classes` counts the blank."""
-    base, name, width = architecture.base, architecture.extractor, architecture.width
+    base = architecture.base
+    name = architecture.extractor
+    width = architecture.width
     temporal = temporal_class(base, code)
     multiple = ATTENTION_HEADS if issubclass(temporal, MSTNet) else 2
     if base in BASES and width % multiple:
@@ -118,4 +120,4 @@ def create_backbone(
     else:
         kind = SmallExtractor if name == "small" else _from_code(code, name, nn.Module, EXTRACTORS)
         extractor = (rematerialised(kind) if remat else kind)(*[min(width, 512)] * (name == "small"))
-    return Backbone(extractor, temporal(classes, width, dropout), dtype, architecture.long_even_convolutions)
+    return BaseModel(extractor, temporal(classes, width, dropout), dtype, architecture.long_even_convolutions)

@@ -4,18 +4,18 @@ import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from tsr_jax.models.backbone import Backbone, Variables
+from tsr_jax.models.base_model import BaseModel, Variables
 from tsr_jax.models.convolution.choice import freeze_kernel, suits_winograd
 from tsr_jax.models.normalisation import NORM_EPSILON
 from tsr_jax.models.resnet import ResNet, map_side
 
 
-def fold_batch_norm(backbone: Backbone, variables: Variables) -> Variables:
+def fold_batch_norm(base_model: BaseModel, variables: Variables) -> Variables:
     """Variables that give the same features with `train=False`, by a convolution and a bias for each layer.
 
     That is the form which GPU libraries run as one kernel. Extractors other than ResNets are left as they are.
     """
-    if not isinstance(backbone.extractor, ResNet):
+    if not isinstance(base_model.extractor, ResNet):
         return variables
     flat = flatten_dict(variables)
     for module in [path[1:-1] for path in flat if path[:2] == ("batch_stats", "extractor") and path[-1] == "var"]:
@@ -30,11 +30,11 @@ def fold_batch_norm(backbone: Backbone, variables: Variables) -> Variables:
     return {"batch_stats": {}, **unflatten_dict(flat)}
 
 
-def freeze(backbone: Backbone, variables: Variables, frame_side: int) -> Variables:
+def freeze(base_model: BaseModel, variables: Variables, frame_side: int) -> Variables:
     """`fold_batch_norm`, and on a CPU the kernels in Winograd's form. Frames of any size still work."""
-    variables = fold_batch_norm(backbone, variables)
-    is_float32 = backbone.dtype == jnp.float32 and "int8" not in variables
-    if not (isinstance(backbone.extractor, ResNet) and is_float32 and jax.default_backend() == "cpu"):
+    variables = fold_batch_norm(base_model, variables)
+    is_float32 = base_model.dtype == jnp.float32 and "int8" not in variables
+    if not (isinstance(base_model.extractor, ResNet) and is_float32 and jax.default_backend() == "cpu"):
         return variables
     flat = flatten_dict(variables)
     for path in [path for path in flat if path[:2] == ("params", "extractor")]:

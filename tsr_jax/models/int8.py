@@ -15,7 +15,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 
-from tsr_jax.models.backbone import Backbone, Pack, Variables
+from tsr_jax.models.base_model import BaseModel, Pack, Variables
 from tsr_jax.models.layers import Conv2d, Dense
 
 
@@ -30,7 +30,7 @@ Calibration = dict[tuple[str, ...], Seen]  # by the layer's path
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def observe(backbone: Backbone, variables: Variables, frames: Array) -> Calibration:
+def observe(base_model: BaseModel, variables: Variables, frames: Array) -> Calibration:
     """What the extractor's layers see on (frames, H, W, 3) uint8 frames."""
     seen: Calibration = {}
 
@@ -42,16 +42,17 @@ def observe(backbone: Backbone, variables: Variables, frames: Array) -> Calibrat
         return call(*args, **kwargs)
 
     with nn.intercept_methods(record):
-        backbone.apply(variables, [Pack(frames, np.ones(len(frames), bool))], train=False, method="extract")
+        base_model.apply(variables, [Pack(frames, np.ones(len(frames), bool))], train=False, method="extract")
     return seen
 
 
-def quantise(variables: Variables, calibrations: Sequence[Calibration]) -> Variables:
+def quantize_variables(variables: Variables, calibrations: Sequence[Calibration]) -> Variables:
     """One range serves all of a layer's input channels: a range for each did worse on frames not calibrated on."""
     flat = flatten_dict(variables)
     for layer in calibrations[0]:
         peaks, means = zip(*(calibration[layer] for calibration in calibrations), strict=True)
-        gain, weights = np.float32(127 / max(*peaks, 1e-6)), flat["params", *layer, "kernel"]
+        gain = np.float32(127 / max(*peaks, 1e-6))
+        weights = flat["params", *layer, "kernel"]
         outputs = weights.shape[-1]
         step = np.maximum(np.abs(weights).reshape(-1, outputs).max(axis=0), 1e-30) / 127
         kernel = np.rint(weights / step)

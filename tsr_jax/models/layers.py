@@ -67,7 +67,7 @@ def pool_steps(x: Array) -> Array:
 
 
 def _weighted(layer: nn.Module, product: Callable[..., Array], x: Array, kernel: Array) -> Array:
-    """`product(x, kernel)` in the type of `x`, through integers if the layer has been quantised."""
+    """`product(x, kernel)` in the type of `x`, through integers if the layer has been quantized."""
     if kernel.dtype != jnp.int8:
         return product(x, kernel.astype(x.dtype))
     gain, scale, offset = (layer.variables["int8"][name] for name in ("input_gain", "scale", "offset"))

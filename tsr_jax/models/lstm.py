@@ -78,7 +78,8 @@ class Direction(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Pair:
         """Projects (time, clips, c) to (time, clips, 4h) outside the scan; also gives the (h, 4h) recurrent weight."""
-        initialise, gates = torch_uniform(self.hidden), 4 * self.hidden
+        initialise = torch_uniform(self.hidden)
+        gates = 4 * self.hidden
         kernel = self.param("weight_ih", initialise, (x.shape[-1], gates)).astype(x.dtype)
         recurrent = self.param("weight_hh", initialise, (self.hidden, gates)).astype(x.dtype)
         bias = self.param("bias_ih", initialise, (gates,)) + self.param("bias_hh", initialise, (gates,))

@@ -12,7 +12,9 @@ from tsr_jax.models.convolution.windows import pad_axis
 def space_to_depth(x: Array, side: int) -> Array:
     """(frames, H, W, c) to (frames, ceil(H / side), ceil(W / side), side * side * c), padding with zeros."""
     x = jnp.pad(x, ((0, 0), (0, -x.shape[1] % side), (0, -x.shape[2] % side), (0, 0)))
-    frames, rows, columns = len(x), x.shape[1] // side, x.shape[2] // side
+    frames = len(x)
+    rows = x.shape[1] // side
+    columns = x.shape[2] // side
     return x.reshape(frames, rows, side, columns, -1).swapaxes(2, 3).reshape(frames, rows, columns, -1)
 
 

@@ -7,7 +7,8 @@ from jax import Array
 from tsr_jax.models.layers import BatchNorm, Conv1d, DepthwiseConv3, length_mask, torch_uniform, zero_padding
 from tsr_jax.models.upsamplers import Nearest, Sparse, Upsampler
 
-SPARSE_BLOCKS, DENSE_BLOCKS = 7, 4
+SPARSE_BLOCKS = 7
+DENSE_BLOCKS = 4
 TAPS = 5
 
 

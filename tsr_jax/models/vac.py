@@ -46,7 +46,8 @@ class VAC(TemporalModel):
             x = Conv1d(self.width, 5, padded=False, name=f"conv{layer}")(x)
             lengths = jnp.maximum(lengths - 4, 0)
             x = nn.relu(BatchNorm(name=f"bn{layer}")(x, length_mask(lengths, x.shape[1]), train))
-            x, lengths = pool_steps(x), lengths // 2
+            x = pool_steps(x)
+            lengths = lengths // 2
         recurrent = BiLSTM(self.width, self.dropout, name="lstm")(x, lengths, train)
         return tuple(Head(logits, lengths) for logits in self.classify(recurrent, x))
 

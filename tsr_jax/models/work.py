@@ -10,7 +10,8 @@ def multiply_adds(jaxpr: Any) -> int:
     """Those of matrix products and convolutions, as is usual. Elementwise work is left out."""
     total = 0
     for equation in jaxpr.eqns:
-        name, options = equation.primitive.name, equation.params
+        name = equation.primitive.name
+        options = equation.params
         if name == "dot_general":
             summed = math.prod(equation.invars[0].aval.shape[axis] for axis in options["dimension_numbers"][0][0])
             total += equation.outvars[0].aval.size * summed

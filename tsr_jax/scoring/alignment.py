@@ -4,7 +4,8 @@ import string
 from collections.abc import Sequence
 from typing import NamedTuple
 
-SUBSTITUTION_COST, GAP_COST = 4, 3
+SUBSTITUTION_COST = 4
+GAP_COST = 3
 _ASCII_UPPER = str.maketrans(string.ascii_lowercase, string.ascii_uppercase)
 
 
@@ -27,11 +28,13 @@ def align(reference: Sequence[str], hypothesis: Sequence[str]) -> list[Edit]:
         cost.append(row)
 
     edits = []
-    i, j = len(truth), len(guess)
+    i = len(truth)
+    j = len(guess)
     # The order of these tests is how sclite breaks ties, and it changes the counts.
     while i or j:
         if i and j and cost[i][j] == cost[i - 1][j - 1] + (truth[i - 1] != guess[j - 1]) * SUBSTITUTION_COST:
-            i, j = i - 1, j - 1
+            i = i - 1
+            j = j - 1
             edits.append(Edit("correct" if truth[i] == guess[j] else "sub", reference[i], hypothesis[j]))
         elif j and cost[i][j] == cost[i][j - 1] + GAP_COST:
             j -= 1

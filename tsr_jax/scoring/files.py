@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 from urllib.parse import unquote
 
-from tsr_jax.data.clips import Clip
-from tsr_jax.data.manifest import OUR_LAYOUT, WORKBOOKS, Layout, has_manifest_header, read_manifest
+from tsr_jax.corpora.clips import Clip
+from tsr_jax.corpora.manifest import OUR_LAYOUT, WORKBOOKS, Layout, has_manifest_header, read_manifest
 from tsr_jax.errors import InputError, name_some, raise_faults
 from tsr_jax.progress import log
-from tsr_jax.scoring.metrics import Transcripts, align_all, word_errors
+from tsr_jax.scoring.metrics import Transcripts, edits_by_clip, word_errors
 from tsr_jax.scoring.transcripts import read_lines, read_transcripts
 
 # Alignment takes time in the product of two lengths.
@@ -36,7 +36,7 @@ def score_files(
         log.warning(
             f"{len(unknown)} of {len(hypotheses)} hypotheses have no reference and are not scored: {name_some(unknown)}"
         )
-    return word_errors(align_all(references, hypotheses, protocol))
+    return word_errors(edits_by_clip(references, hypotheses, protocol))
 
 
 def _pair_by_line(reference_file: Path, hypothesis_file: Path) -> tuple[Transcripts, Transcripts]:

@@ -15,7 +15,7 @@ Alignments = Mapping[str, Sequence[Edit]]
 Counts = Mapping[str, Sequence[int]]  # errors and reference words, by clip id
 
 
-def align_all(references: Transcripts, hypotheses: Transcripts, protocol: str) -> Alignments:
+def edits_by_clip(references: Transcripts, hypotheses: Transcripts, protocol: str) -> Alignments:
     """Aligns every reference clip; one that has no hypothesis is scored as empty."""
     simplify = PROTOCOLS[protocol]
     return {clip: align(glosses, simplify(hypotheses.get(clip, ()))) for clip, glosses in references.items()}

@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 from urllib.parse import unquote
 
-from tsr_jax.data.clips import as_id
+from tsr_jax.corpora.clips import as_id
 from tsr_jax.errors import InputError
 from tsr_jax.files import read_text
 from tsr_jax.scoring.metrics import Transcripts

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from tsr_jax.inference.folder import Model
-from tsr_jax.models.backbone import Pack, Variables, backbone_shapes, feature_width, init_upsampler
-from tsr_jax.models.catalog import DENSE, LEARNED, Method, TrainedUpsampler, create_backbone
+from tsr_jax.models.base_model import Pack, Variables, base_model_shapes, feature_width, init_upsampler
+from tsr_jax.models.catalog import DENSE, LEARNED, Method, TrainedUpsampler, create_base_model
 from tsr_jax.models.upsamplers import Sparse
 from tsr_jax.models.work import multiply_adds
+from tsr_jax.saved.model import SavedModel
 
 PARTS = ("extractor", "upsampler", "temporal")
 
@@ -25,17 +25,21 @@ class Cost(NamedTuple):
     multiply_adds: dict[str, int]
 
 
-def _shapes(model: Model, code: Mapping[str, Any], method: Method, block: str) -> tuple[Variables, Variables]:
-    backbone, size = create_backbone(model.architecture, model.classes, code), model.preprocessing.size
-    create = functools.partial(init_upsampler, method.upsampler(block), feature_width(backbone, size))
-    return backbone_shapes(backbone, size), jax.eval_shape(create, jax.random.key(0))
+def _shapes(model: SavedModel, code: Mapping[str, Any], method: Method, block: str) -> tuple[Variables, Variables]:
+    base_model = create_base_model(model.architecture, model.classes, code)
+    size = model.preprocessing.size
+    create = functools.partial(init_upsampler, method.upsampler(block), feature_width(base_model, size))
+    return base_model_shapes(base_model, size), jax.eval_shape(create, jax.random.key(0))
 
 
-def count_cost(model: Model, code: Mapping[str, Any], method: Method, frames: int, block: str) -> Cost:
+def count_cost(model: SavedModel, code: Mapping[str, Any], method: Method, frames: int, block: str) -> Cost:
     """For one clip of this many frames. The model needs no weights."""
-    backbone, size = create_backbone(model.architecture, model.classes, code), model.preprocessing.size
+    base_model = create_base_model(model.architecture, model.classes, code)
+    size = model.preprocessing.size
     base, added = _shapes(model, code, method, block)
-    kept, length, width = -(-frames // method.factor), method.dense_length(frames), feature_width(backbone, size)
+    kept = -(-frames // method.factor)
+    length = method.dense_length(frames)
+    width = feature_width(base_model, size)
 
     def array(*shape: int, dtype: type = np.float32) -> Any:
         return jax.ShapeDtypeStruct(shape, dtype)
@@ -43,12 +47,13 @@ def count_cost(model: Model, code: Mapping[str, Any], method: Method, frames: in
     def count(module: Any, *inputs: Any, **options: Any) -> int:
         return multiply_adds(jax.make_jaxpr(functools.partial(module.apply, train=False, **options))(*inputs).jaxpr)
 
-    lengths, pack = array(1, dtype=np.int32), Pack(array(kept, size, size, 3, dtype=np.uint8), array(kept, dtype=bool))
+    lengths = array(1, dtype=np.int32)
+    pack = Pack(array(kept, size, size, 3, dtype=np.uint8), array(kept, dtype=bool))
     sparse = Sparse(array(1, kept, width), array(1, kept, dtype=np.int32), lengths, lengths)
     work = (
-        count(backbone, base, [pack], method="extract"),
+        count(base_model, base, [pack], method="extract"),
         count(method.upsampler(block), added, sparse),
-        count(backbone, base, array(1, length, width), lengths, method="read"),
+        count(base_model, base, array(1, length, width), lengths, method="read"),
     )
     temporal = base["params"].pop("temporal", {})
     sizes = (
@@ -57,7 +62,7 @@ def count_cost(model: Model, code: Mapping[str, Any], method: Method, frames: in
     return Cost(dict(zip(PARTS, sizes, strict=True)), dict(zip(PARTS, work, strict=True)))
 
 
-def matching_side(model: Model, code: Mapping[str, Any], factor: int) -> int:
+def matching_side(model: SavedModel, code: Mapping[str, Any], factor: int) -> int:
     """The side of frames, at least 8, on all of which the extractor works about as much as on one in `factor`."""
 
     def work(side: int) -> int:
@@ -70,7 +75,9 @@ def matching_side(model: Model, code: Mapping[str, Any], factor: int) -> int:
     return next((side for side in sides if work(side) <= allowed), 8)
 
 
-def with_stand_in_weights(model: Model, code: Mapping[str, Any], methods: Sequence[Method], block: str) -> Model:
+def with_stand_in_weights(
+    model: SavedModel, code: Mapping[str, Any], methods: Sequence[Method], block: str
+) -> SavedModel:
     """Fills in whatever weights the methods lack, with small constants: time does not depend on their values."""
 
     def filled(shapes: Variables) -> Variables:

@@ -8,7 +8,8 @@ from tsr_jax.inference.pieces import kept_of
 from tsr_jax.job.run import Outcome
 from tsr_jax.models.catalog import BASELINES, LEARNED, Method
 
-CLIPS, LAGS = 16, 32
+CLIPS = 16
+LAGS = 32
 
 
 class Features(NamedTuple):
@@ -27,7 +28,9 @@ def correlation(features: np.ndarray) -> np.ndarray:
 
 
 def look_at_features(outcome: Outcome, factor: int) -> Features:
-    corpus, store, network = outcome.stages.corpus, outcome.stages.store, outcome.recognizer.network
+    corpus = outcome.stages.corpus
+    store = outcome.stages.store
+    network = outcome.recognizer.network
     records = corpus.indices("dev") or corpus.indices("train")
     records = records[:: -(-len(records) // CLIPS)]
     clips = [
@@ -37,7 +40,8 @@ def look_at_features(outcome: Outcome, factor: int) -> Features:
     lags = range(min(LAGS, max(map(len, clips))))
     by_lag = np.array([np.concatenate([np.diagonal(matrix, lag) for matrix in matrices]).mean() for lag in lags])
 
-    true, rebuilt = clips[0], {}
+    true = clips[0]
+    rebuilt = {}
     pictures = [*store.pictures(records[0], range(len(true)))]
     for method in (Method(name, factor) for name in (*BASELINES, *LEARNED)):
         kept = kept_of(pictures, method)

@@ -9,27 +9,29 @@ from typing import Any
 import cv2
 import numpy as np
 
-from tsr_jax.data.clips import Source
-from tsr_jax.data.synthetic import encode_video
-from tsr_jax.inference.folder import Model
 from tsr_jax.inference.pieces import read_pieces
 from tsr_jax.inference.recognizer import Recognizer
 from tsr_jax.models.catalog import Method
 from tsr_jax.progress import progress_bar
+from tsr_jax.saved.model import SavedModel
 from tsr_jax.study.cost import PARTS, count_cost, median_seconds, with_stand_in_weights
+from tsr_jax.video.encoding import encode_video
+from tsr_jax.video.source import Source
 
 VIDEO_SIZE = (640, 360)
 
 
 def profile(
-    model: Model, code: Mapping[str, Any], methods: Sequence[Method], frames: int, block: str, precision: str
+    model: SavedModel, code: Mapping[str, Any], methods: Sequence[Method], frames: int, block: str, precision: str
 ) -> list[dict[str, Any]]:
     """A row for each method. Its `seconds` also have `reading`: decoding, and choosing and resizing frames."""
     model = with_stand_in_weights(model, code, methods, block)
-    network, rows = Recognizer(model, code, precision).network, []
+    network = Recognizer(model, code, precision).network
+    rows = []
     scene = cv2.resize(np.random.default_rng(0).integers(256, size=(9, 16, 3), dtype=np.uint8), VIDEO_SIZE)
     with tempfile.TemporaryDirectory() as folder:
-        video, rate = Path(folder, "clip.mp4"), model.preprocessing.fps
+        video = Path(folder, "clip.mp4")
+        rate = model.preprocessing.fps
         video.write_bytes(encode_video((np.roll(scene, 3 * frame, axis=1) for frame in range(frames)), rate))
 
         def read(method: Method) -> list[Any]:

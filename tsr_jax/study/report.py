@@ -47,7 +47,8 @@ def _saved(figure: Figure, format: str) -> bytes:
 def write_report(folder: Path, name: str, rows: Sequence[Row], features: Features, budget: float, frames: int) -> str:
     """Gives the recommendation."""
     rows = against_dense(rows)
-    table, recommendation = tabulate(rows), recommend(rows, budget)
+    table = tabulate(rows)
+    recommendation = recommend(rows, budget)
     write_atomically(folder / "results.csv", as_csv(table))
     write_atomically(folder / "results.tex", as_latex(table))
 

@@ -14,7 +14,7 @@ from tsr_jax.job.run import Outcome, run
 from tsr_jax.models.catalog import DENSE, LEARNED, Method
 from tsr_jax.progress import log
 from tsr_jax.scoring.metrics import werd
-from tsr_jax.settings import CHOICES, Request, load_request
+from tsr_jax.settings.request import CHOICES, Request, load_request
 from tsr_jax.study.cost import count_cost, matching_side
 from tsr_jax.study.features import look_at_features
 from tsr_jax.study.report import write_report
@@ -57,7 +57,9 @@ def _variants(request: Request, path: Path, study: Study, side_for: Callable[[in
 
 def _costed(outcome: Outcome, only: Method | None = None) -> list[Row]:
     rows = [row for row in outcome.rows if only in (None, (row["method"], row["factor"]))]
-    model, code, block = outcome.recognizer.model, outcome.stages.code, outcome.stages.config.stage2.block
+    model = outcome.recognizer.model
+    code = outcome.stages.code
+    block = outcome.stages.config.stage2.block
     methods = {Method(row["method"], row["factor"]) for row in rows}
     costs = {method: count_cost(model, code, method, COST_FRAMES, block) for method in methods}
     return [row | costs[Method(row["method"], row["factor"])]._asdict() for row in rows]
@@ -71,7 +73,8 @@ def run_study(request: Request, path: Path, study: Study) -> tuple[list[Row], st
         request = load_request(request.argument, {**request.overrides, "factor": str(study.factors[0])})
     methods = [Method(name, factor) for factor in study.factors for name in LEARNED]
     main = run(request, path, methods)
-    rows, features = _costed(main), on_leader(look_at_features)(main, request.config.factor)
+    rows = _costed(main)
+    features = on_leader(look_at_features)(main, request.config.factor)
     dense = {row["split"]: row["wer"] for row in rows if row["method"] == "dense"}
     side_for = functools.partial(matching_side, main.recognizer.model, main.stages.code)
     for label, overrides, only in _variants(request, path, study, side_for):

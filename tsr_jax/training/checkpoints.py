@@ -17,7 +17,7 @@ from orbax.checkpoint import checkpoint_managers as policies
 from tsr_jax.errors import InputError
 from tsr_jax.files import check_format, read_json, resolved
 from tsr_jax.hosts import on_leader
-from tsr_jax.models.backbone import Variables
+from tsr_jax.models.base_model import Variables
 from tsr_jax.training.mesh import to_host
 from tsr_jax.training.state import TrainState
 
@@ -46,7 +46,8 @@ class Checkpoints:
     """Checkpoints are numbered by the steps that they have finished."""
 
     def __init__(self, folder: Path, read_only: bool = False):
-        self._folder, self._read_only = folder, read_only
+        self._folder = folder
+        self._read_only = read_only
 
     @functools.cached_property
     def _manager(self) -> ocp.CheckpointManager:

@@ -10,18 +10,18 @@ from jax.sharding import Mesh
 
 from tsr_jax.data.batches import Batch
 from tsr_jax.inference.extraction import extract_stream
-from tsr_jax.models.backbone import Backbone, Variables
+from tsr_jax.models.base_model import BaseModel, Variables
 
 
 def extracts_ahead(mesh: Mesh) -> bool:
     return jax.default_backend() == "cpu" and mesh.size == 1
 
 
-def with_features(backbone: Backbone, frozen: Variables, width: int, batch: Batch) -> Batch:
+def with_features(base_model: BaseModel, frozen: Variables, width: int, batch: Batch) -> Batch:
     """The batch with (frames, width) features in the place of its frames."""
     (pack,) = batch.packs
     real_frames = np.asarray(pack.frames)[: np.sum(pack.mask)]
-    ((_, real_features),) = extract_stream(backbone, frozen, [*real_frames, None])
-    features = np.zeros((len(np.asarray(pack.mask)), width), backbone.dtype)
+    ((_, real_features),) = extract_stream(base_model, frozen, [*real_frames, None])
+    features = np.zeros((len(np.asarray(pack.mask)), width), base_model.dtype)
     features[: len(real_frames)] = real_features.reshape(-1, width)
     return batch._replace(packs=(), features=features)

@@ -15,10 +15,10 @@ import optax
 from jax.sharding import Mesh
 
 from tsr_jax.data.batches import Batch, Batches
-from tsr_jax.data.parallel import in_order
 from tsr_jax.errors import InputError, Stopped, name_some
 from tsr_jax.hosts import gather
-from tsr_jax.models.backbone import Variables
+from tsr_jax.models.base_model import Variables
+from tsr_jax.parallel import in_order
 from tsr_jax.progress import log, progress_bar
 from tsr_jax.training.board import Scalar, write_scalars
 from tsr_jax.training.checkpoints import Checkpoints
@@ -89,7 +89,7 @@ def train(stage: Stage, checkpoint_dir: Path, log_dir: Path) -> Variables:
             # A longer run saved this in passing, so it was never scored.
             checkpoints.delete(total)
         if (done := checkpoints.last_step()) < total:
-            largest = f"{stage.name}: the largest batch, of {stage.batches.plan.buckets[-1].total} frames,"
+            largest = f"{stage.name}: the largest batch, of {stage.batches.plan.shapes[-1].total} frames,"
             with advising(largest, stage.memory_advice):
                 _Run(stage, checkpoints, log_dir, done).finish(total)
         best = checkpoints.best_step()
@@ -100,7 +100,10 @@ def train(stage: Stage, checkpoint_dir: Path, log_dir: Path) -> Variables:
 
 class _Run:
     def __init__(self, stage: Stage, checkpoints: Checkpoints, log_dir: Path, done: int):
-        self.stage, self.checkpoints, self.log_dir, self.done = stage, checkpoints, log_dir, done
+        self.stage = stage
+        self.checkpoints = checkpoints
+        self.log_dir = log_dir
+        self.done = done
         self.per_epoch = stage.batches.plan.steps_per_epoch
         self.state: TrainState = replicate(self._first_state(), stage.mesh)
         self.frozen, self.seed = replicate((stage.frozen, np.uint32(stage.seed)), stage.mesh)
@@ -127,14 +130,15 @@ class _Run:
     def _try_largest_batch(self) -> AbstractContextManager[None]:
         """Fails if it does not fit. Gives the context in which to run steps of that size."""
         batches = self.stage.batches
-        arguments = (self.frozen, self._place(batches.blank(batches.plan.buckets[-1])), self.seed)
+        arguments = (self.frozen, self._place(batches.blank(batches.plan.shapes[-1])), self.seed)
         if jax.default_backend() == "cpu":
             return host_memory_for(self.train_step.lower(self.state, *arguments).compile())
         self.state, _ = jax.block_until_ready(self.train_step(self.state, *arguments))
         return nullcontext()
 
     def finish(self, total: int) -> None:
-        stage, poll_every = self.stage, STEPS_BETWEEN_POLLS if jax.process_count() > 1 else 1
+        stage = self.stage
+        poll_every = STEPS_BETWEEN_POLLS if jax.process_count() > 1 else 1
         memory = self._try_largest_batch()
         steps = range(self.done, total)
         # Many batches are decoded ahead, but only two wait on the devices.
@@ -146,7 +150,8 @@ class _Run:
                 self.state, metrics = self.train_step(self.state, self.frozen, batch, self.seed)
                 self.in_flight.append((step, metrics))
                 self._read_metrics(leave=STEPS_IN_FLIGHT)
-                self.done, epoch = step + 1, step // self.per_epoch + 1
+                self.done = step + 1
+                epoch = step // self.per_epoch + 1
                 if self.tally.losses:
                     bar.set_postfix_str(f"epoch {epoch}, loss {self.tally.losses[-1]:.3f}", refresh=False)
                 saved = self.done % self.per_epoch == 0 and self._end_epoch(epoch)
@@ -162,7 +167,8 @@ class _Run:
         if self.scalars:
             write_scalars(self.log_dir, self.scalars)
         self.checkpoints.save(self.state, epoch, candidate, dev_wer)
-        self.scalars, self.saved = [], time.monotonic()
+        self.scalars = []
+        self.saved = time.monotonic()
 
     def _poll(self, epoch: int, signals: list[int], saved: bool) -> None:
         """Saves if the timer or a signal on any host asks for it, and stops after a signal."""
@@ -178,7 +184,9 @@ class _Run:
     def _end_epoch(self, epoch: int) -> bool:
         """Reports the epoch, and tells whether it was scored and saved."""
         self._read_metrics(leave=0)
-        stage, tally, self.tally = self.stage, self.tally, _Tally(self.stage)
+        stage = self.stage
+        tally = self.tally
+        self.tally = _Tally(self.stage)
         loss = float(np.mean(tally.losses))
         line = f"{stage.name}, epoch {epoch}/{stage.epochs}: loss {loss:.3f}"
         self.scalars += [("loss", loss, self.done), ("clips_without_ctc_path", len(tally.left_out), self.done)]

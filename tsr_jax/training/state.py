@@ -9,7 +9,7 @@ import optax
 from flax.traverse_util import path_aware_map
 from jax import Array
 
-from tsr_jax.models.backbone import Backbone, Variables
+from tsr_jax.models.base_model import BaseModel, Variables
 from tsr_jax.models.resnet import ResNet
 
 # CTC's first gradients are far larger than its later ones, and Adam's usual 0.999 would recall them for a short run.
@@ -18,9 +18,9 @@ ADAMW_MAX_NORM = 5.0
 
 
 class TrainState(NamedTuple):
-    """The part that a stage trains: the backbone in stage one, TSRNet in stage two.
+    """The part that a stage trains: the base model in stage one, TSRNet in stage two.
 
-    Stage two takes the backbone as a separate, constant argument, so it has no optimiser state and is not saved again.
+    Stage two takes the base model as a constant argument, so it has no optimiser state and is not saved again.
     """
 
     step: Array
@@ -65,13 +65,13 @@ def create_optimiser(
     return optax.chain(*parts)
 
 
-def rate_shares(backbone: Backbone, params: Variables, extractor_share: float) -> Variables | None:
+def rate_shares(base_model: BaseModel, params: Variables, extractor_share: float) -> Variables | None:
     """Each parameter's share of the learning rate, or None if all have the whole of it."""
 
     def share(path: tuple[Any, ...], _: Any) -> float:
         if path[0] != "extractor":
             return 1.0
-        if isinstance(backbone.extractor, ResNet) and backbone.extractor.is_frozen(path[1]):
+        if isinstance(base_model.extractor, ResNet) and base_model.extractor.is_frozen(path[1]):
             return 0.0
         return extractor_share
 

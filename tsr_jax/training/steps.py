@@ -14,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from tsr_jax.ctc.loss import recognition_loss
 from tsr_jax.data.batches import Batch
-from tsr_jax.models.backbone import Backbone, Variables
+from tsr_jax.models.base_model import BaseModel, Variables
 from tsr_jax.models.layers import zero_padding
 from tsr_jax.models.upsamplers import Nearest, Sparse, Upsampler
 from tsr_jax.runtime import COMPILER_OPTIONS
@@ -32,9 +32,9 @@ class Metrics(NamedTuple):
 
 @dataclass(frozen=True)
 class Objective:
-    """Stage one trains the backbone. Stage two is given its variables as `frozen`, and trains the upsampler."""
+    """Stage one trains the base model. Stage two is given its variables as `frozen`, and trains the upsampler."""
 
-    backbone: Backbone
+    base_model: BaseModel
     upsampler: Upsampler = EVERY_FRAME
     distillation: float = 0.0  # the weight of SeqKD
     per_label: bool = False  # divide each clip's CTC loss by its number of glosses
@@ -44,13 +44,13 @@ class Objective:
     ) -> tuple[Array, tuple[Array, Variables]]:
         """The loss, the (clips,) mask of clips left out of it, and the trained part's new BN statistics."""
         stage_one = frozen is None
-        trained: nn.Module = self.backbone if stage_one else self.upsampler
+        trained: nn.Module = self.base_model if stage_one else self.upsampler
         trained = trained.bind(variables, mutable=["batch_stats"], rngs={"dropout": key})
-        backbone: Any = trained if stage_one else self.backbone.bind(jax.lax.stop_gradient(frozen or {}))
+        base_model: Any = trained if stage_one else self.base_model.bind(jax.lax.stop_gradient(frozen or {}))
         upsampler: Any = self.upsampler.bind({}) if stage_one else trained
 
         if batch.features is None:
-            features = spread(backbone.extract(batch.packs, train=stage_one), mesh, by_row=False)
+            features = spread(base_model.extract(batch.packs, train=stage_one), mesh, by_row=False)
         else:
             features = jnp.asarray(batch.features)
         dense_lengths = jnp.asarray(batch.dense_lengths)
@@ -59,7 +59,7 @@ class Objective:
         rebuilt = upsampler(sparse, train=True)
         if batch.dense is None:
             loss, left_out = recognition_loss(
-                backbone.read(rebuilt, dense_lengths, train=stage_one),
+                base_model.read(rebuilt, dense_lengths, train=stage_one),
                 jnp.asarray(batch.labels),
                 jnp.asarray(batch.label_lengths),
                 distillation=self.distillation,
@@ -68,12 +68,13 @@ class Objective:
         else:
             slots, lengths = map(jnp.asarray, batch.dense)
             error = zero_padding(rebuilt.astype(jnp.float32) - features[slots], lengths)
-            loss, left_out = jnp.square(error).sum() / (lengths.sum() * error.shape[-1]), jnp.zeros(len(lengths), bool)
+            loss = jnp.square(error).sum() / (lengths.sum() * error.shape[-1])
+            left_out = jnp.zeros(len(lengths), bool)
         return loss, (left_out, flax.core.unfreeze(dict(trained.variables.get("batch_stats", {}))))
 
 
 def create_train_step(objective: Objective, optimiser: optax.GradientTransformation, mesh: Mesh | None = None) -> Any:
-    """Compiles once for each bucket. The state is donated: the caller must not use the old one again."""
+    """Compiles once for each shape. The state is donated: the caller must not use the old one again."""
     replicated = NamedSharding(mesh, PartitionSpec()) if mesh else None
 
     @functools.partial(jax.jit, donate_argnums=0, out_shardings=replicated, compiler_options=COMPILER_OPTIONS)

@@ -1,0 +1,1 @@
+"""Listing, checking and splitting the clips of a corpus."""

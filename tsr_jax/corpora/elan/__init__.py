@@ -1,0 +1,1 @@
+"""A corpus kept as ELAN files."""

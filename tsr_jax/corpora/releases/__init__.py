@@ -1,0 +1,1 @@
+"""The official releases of PHOENIX and CSL."""

@@ -1,0 +1,1 @@
+"""Timed glosses as files, and on a web page."""

@@ -1,0 +1,1 @@
+"""From a config and its flags to checked settings."""

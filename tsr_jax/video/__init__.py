@@ -1,0 +1,1 @@
+"""From a video file or a folder of frames to the pictures that a model sees."""

@@ -1,0 +1,36 @@
+"""How much a picture changes, measured on thumbnails, which average away a camera's noise."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+import cv2
+import numpy as np
+
+SIDE = 24
+# The signer moves if, over this long, some cell changes by enough grey levels. On camera, rest gives 2 to 8.
+MOVE_SECONDS = 0.1
+MOVE_LEVELS = 16
+
+
+def thumbnail(picture: np.ndarray) -> np.ndarray:
+    """(H, W, 3) uint8 to (SIDE, SIDE, 3)."""
+    return cv2.resize(picture, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+
+
+def motion_of(thumbnails: Sequence[np.ndarray]) -> np.ndarray:
+    """(T,) whole numbers: each frame's mean change from the one before, in hundredths of a grey level."""
+    stack = np.array(thumbnails, np.int16)
+    return np.rint(100 * np.abs(np.diff(stack, axis=0, prepend=stack[:1])).mean(axis=(1, 2, 3))).astype(int)
+
+
+def largest_change(before: np.ndarray, after: np.ndarray) -> float:
+    return cv2.norm(before, after, cv2.NORM_INF)
+
+
+def move_levels(clips: Iterable[Iterable[np.ndarray]]) -> float:
+    """The change that counts as a move, from signed clips' pictures MOVE_SECONDS apart.
+
+    It is lowered for a corpus whose signing is faint, which would otherwise pass for rest.
+    """
+    changes = [largest_change(*pair) for clip in clips for pair in itertools.pairwise(map(thumbnail, clip))]
+    return min(MOVE_LEVELS, round(float(np.quantile(changes or [0], 0.9)) / 3, 1))

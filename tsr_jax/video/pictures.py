@@ -1,0 +1,138 @@
+"""The upright pictures of a video file or a folder of frames, at a given rate and at their own size."""
+
+import functools
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from tsr_jax.errors import InputError
+from tsr_jax.video.container import Packets, nominal_rate, open_video
+from tsr_jax.video.frame_folder import list_frames, read_image
+from tsr_jax.video.orientation import orientation_of
+from tsr_jax.video.source import Crop, Source
+
+# Annotations often run a little past the last frame.
+END_TOLERANCE_SECONDS = 0.5
+
+
+class Picture(NamedTuple):
+    pixels: np.ndarray  # (H, W, 3) uint8 RGB
+    pixel_aspect: float  # a pixel's width over its height
+
+    @property
+    def aspect(self) -> float:
+        height, width, _ = self.pixels.shape
+        return width * self.pixel_aspect / height
+
+
+# Calling it gives the picture, so a frame that is skipped is never converted.
+LazyPicture = Callable[[], Picture]
+Uncut = Callable[[Crop | None], Picture]  # the same, once it is given a crop
+Timed = Iterator[tuple[float, Uncut]]  # each frame with the time at which it ends
+
+
+def read_pictures(source: Source, fps: float) -> Iterator[LazyPicture]:
+    """Frame k of a video is the picture on show k / fps seconds into it. This gives those of the source's stretch."""
+    first, stop = source.frame_range(fps)
+    count = 0
+    for count, frame in enumerate(itertools.islice(_all_frames(source, fps), stop), start=1):
+        if count > first:
+            yield functools.partial(frame, source.crop)
+    check_stretch(source, count / fps, count > first)
+
+
+def read_picture_stretches[T](
+    sources: Sequence[Source], fps: float, keep: Callable[[Source, int, LazyPicture], T]
+) -> Iterator[list[T]]:
+    """`keep(source, index, picture)` for each frame of each source.
+
+    The sources are stretches of one video, in order of start, and are read in one pass over it.
+    """
+    waiting = deque((source, *source.frame_range(fps)) for source in sources)
+    begun: deque[tuple[Source, float, list[T]]] = deque()
+    tick = 0
+    for tick, frame in enumerate(_all_frames(sources[0], fps)):
+        while waiting and waiting[0][1] <= tick:
+            source, _, stop = waiting.popleft()
+            begun.append((source, stop or math.inf, []))
+        for source, until, kept in begun:
+            if tick < until:
+                kept.append(keep(source, len(kept), functools.partial(frame, source.crop)))
+        while begun and begun[0][1] <= tick + 1:
+            yield begun.popleft()[2]
+        if not begun and not waiting:
+            return
+    for source, _, kept in [*begun, *((source, 0, []) for source, *_ in waiting)]:
+        check_stretch(source, (tick + 1) / fps, bool(kept))
+        yield kept
+
+
+def check_stretch(source: Source, seconds: float, has_frames: bool) -> None:
+    if not has_frames or (source.end or 0) > seconds + END_TOLERANCE_SECONDS:
+        edge = f"ends at {source.end:g}" if has_frames else f"starts at {source.start:g}"
+        raise InputError(f"{source.path}: the clip {edge} s, but the video lasts {seconds:.2f} s")
+
+
+def check_crop(path: Path, crop: Crop | None, width: int, height: int) -> None:
+    if crop and (crop[0] + crop[2] > width or crop[1] + crop[3] > height):
+        raise InputError(f"{path}: the crop {','.join(map(str, crop))} reaches past the {width}x{height} picture")
+
+
+def _all_frames(source: Source, fps: float) -> Iterator[Uncut]:
+    return _resample(_folder_frames(source, fps) if source.path.is_dir() else _video_frames(source), fps)
+
+
+def _cut(path: Path, pixels: np.ndarray, crop: Crop | None) -> np.ndarray:
+    check_crop(path, crop, pixels.shape[1], pixels.shape[0])
+    return pixels[crop[1] : crop[1] + crop[3], crop[0] : crop[0] + crop[2]] if crop else pixels
+
+
+def _resample(frames: Timed, fps: float) -> Iterator[Uncut]:
+    tick = 0
+    for end, frame in frames:
+        # Looking a quarter of a frame late keeps rounded timestamps from doubling or dropping frames.
+        while tick == 0 or (tick + 0.25) / fps < end:
+            yield frame
+            tick += 1
+
+
+def _folder_frames(source: Source, fps: float) -> Timed:
+    def picture(path: str, crop: Crop | None) -> Picture:
+        return Picture(_cut(Path(path), read_image(path), crop), 1.0)
+
+    for number, path in enumerate(list_frames(source), start=1):
+        yield number / (source.folder_fps or fps), functools.partial(picture, path)
+
+
+def _video_frames(source: Source) -> Timed:
+    with open_video(source.path) as (container, stream):
+        period = 1 / nominal_rate(stream)
+        # Read now, as a picture may be asked for after the file has closed.
+        stored_aspect = float(stream.sample_aspect_ratio or 1)
+        reformatter = VideoReformatter()
+        stream.codec_context.thread_type = "AUTO"
+
+        def picture(frame: av.VideoFrame, crop: Crop | None) -> Picture:
+            orientation = orientation_of(frame)
+            pixels = orientation.apply(reformatter.reformat(frame, format="rgb24").to_ndarray())
+            return Picture(_cut(source.path, pixels, crop), orientation.pixel_aspect(stored_aspect))
+
+        shown = None
+        time = -period
+        for stamp, frame in Packets(source.path, container, stream).frames():
+            if frame.is_corrupt:
+                raise InputError(f"{source.path}: the video is damaged after {max(time, 0):.2f} s")
+            time = time + period if stamp is None else stamp
+            if shown is not None:
+                yield time, shown
+            shown = functools.partial(picture, frame)
+        if shown is None:
+            raise InputError(f"{source.path}: holds no frame that can be decoded")
+        yield time + period, shown

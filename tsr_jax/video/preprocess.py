@@ -1,0 +1,46 @@
+"""From a picture of any size to the square that a model sees. Training and prediction share this."""
+
+from dataclasses import dataclass, fields
+
+import cv2
+import numpy as np
+
+from tsr_jax.video.framing import Framing
+
+INTERPOLATIONS = {"area": cv2.INTER_AREA, "bilinear": cv2.INTER_LINEAR, "lanczos": cv2.INTER_LANCZOS4}
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    size: int  # the side of the model's input
+    margin: int  # how much larger the stored square is; training crops it at random
+    fit: str  # `pad` keeps the whole picture inside the centre crop; `squash` stretches it over the stored square
+    interpolation: str
+    fps: float
+    # A field that is added from here on needs a default that does what was done without it.
+    framing: Framing | None = None
+
+    def __repr__(self) -> str:
+        """Stores are named by this. It leaves out fields at their defaults, so that a new field renames no store."""
+        given = [field.name for field in fields(self) if getattr(self, field.name) != field.default]
+        return "Preprocessing(" + ", ".join(f"{name}={getattr(self, name)!r}" for name in given) + ")"
+
+    def square(self, picture: np.ndarray, pixel_aspect: float = 1.0) -> np.ndarray:
+        """(H, W, 3) uint8 to (size + margin, size + margin, 3)."""
+        side = self.size + self.margin
+        interpolation = INTERPOLATIONS[self.interpolation]
+        if self.fit == "squash":
+            return cv2.resize(picture, (side, side), interpolation=interpolation)
+        extent = np.array([picture.shape[1] * pixel_aspect, picture.shape[0]])
+        width, height = np.maximum(np.rint(extent * self.size / extent.max()), 1).astype(int).tolist()
+        left, top = (self.margin // 2 + (self.size - length) // 2 for length in (width, height))
+        square = np.zeros((side, side, 3), np.uint8)
+        square[top : top + height, left : left + width] = cv2.resize(
+            picture, (width, height), interpolation=interpolation
+        )
+        return square
+
+    def crop(self, square: np.ndarray, corner: tuple[int, int] | None = None) -> np.ndarray:
+        """The (size, size, 3) part of a stored square from `corner`, as (top, left), or else its centre."""
+        top, left = corner or (self.margin // 2, self.margin // 2)
+        return square[top : top + self.size, left : left + self.size]
