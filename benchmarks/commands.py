@@ -18,7 +18,7 @@ from benchmarks.machine import ON_CPU
 from benchmarks.models import NAMES
 from benchmarks.pairing import Pair
 from benchmarks.race import OURS, PLAIN, TUNED, Row, compared, race
-from tsr_jax.inference.recognizer import WINDOW_SENTENCES
+from tsr_jax.inference.transcription import WINDOW_SENTENCES
 from tsr_jax.saved.folder import save_model
 from tsr_jax.saved.model import SavedModel
 from tsr_jax.video.encoding import encode_video

@@ -11,8 +11,9 @@ import jax
 from tsr_jax.inference.quantize import compare, quantize_model
 from tsr_jax.inference.recognizer import Recognizer
 from tsr_jax.job.start import with_imagenet
+from tsr_jax.methods import Method
 from tsr_jax.models.base_model import init_base_model
-from tsr_jax.models.catalog import Architecture, Method, create_base_model
+from tsr_jax.models.catalog import Architecture, create_base_model
 from tsr_jax.models.resnet import DEPTHS
 from tsr_jax.saved.model import SavedModel
 from tsr_jax.video.preprocess import Preprocessing

@@ -105,9 +105,9 @@ def extractor(pair: Pair, frames: int) -> Iterator[Row]:
         return base.project(extract(torch.from_numpy(clip).to(DEVICE))).cpu().numpy()
 
     runs = {name: functools.partial(peer, extract) for name, extract in _peer_extractors(pair).items()}
-    runs[OURS] = lazily(lambda: pair.network(int8=False).extract)
+    runs[OURS] = lazily(lambda: pair.compiled(int8=False).extraction().extract)
     if ON_CPU:
-        runs[OURS_INT8] = lazily(lambda: pair.network(int8=True).extract)
+        runs[OURS_INT8] = lazily(lambda: pair.compiled(int8=True).extraction().extract)
     yield from _rows(f"{NAMES[pair.spec.base]}, extractor, {frames} frames", runs, pictures(frames, pair.spec.side, 1))
 
 

@@ -14,12 +14,14 @@ from tsr_jax.data.batches import Batch, Batches
 from tsr_jax.data.plan import Augmentation, BatchPlan
 from tsr_jax.defaults import default_config
 from tsr_jax.inference.compiled import CompiledModel
+from tsr_jax.methods import Method, WeightsKey
 from tsr_jax.models.base_model import Variables, base_model_shapes, init_upsampler
-from tsr_jax.models.catalog import Architecture, Method, TrainedUpsampler, create_base_model
+from tsr_jax.models.catalog import Architecture, create_base_model
 from tsr_jax.models.folding import freeze
 from tsr_jax.models.int8 import observe, quantize_variables
 from tsr_jax.models.tsrnet import TSRNet
 from tsr_jax.runtime import compute_dtype
+from tsr_jax.saved.model import TrainedUpsampler
 from tsr_jax.saved.torch_names import TSRNET_RULES, Rules, base_model_rules, from_torch
 from tsr_jax.training.frozen import extracts_ahead, with_features
 from tsr_jax.training.mesh import create_mesh
@@ -106,13 +108,13 @@ class Pair:
             state["conv2d.conv1.weight"] = np.moveaxis(state["conv2d.conv1.weight"], 1, -1).reshape(16, -1)
         return from_torch(state, base_model_shapes(self.base_model, self.spec.side), rules, "peer")
 
-    def upsamplers(self) -> dict[Method, TrainedUpsampler]:
-        return {self.method: TrainedUpsampler("depthwise", self.variables(self.tsrnet))}
+    def upsamplers(self) -> dict[WeightsKey, TrainedUpsampler]:
+        return {self.method.key: TrainedUpsampler("depthwise", self.variables(self.tsrnet))}
 
     def calibration(self) -> np.ndarray:
         return pictures(200, self.spec.side, seed=1)[:: self.spec.factor]
 
-    def network(self, int8: bool) -> CompiledModel:
+    def compiled(self, int8: bool) -> CompiledModel:
         variables = self.variables(self.base)
         if int8:
             variables = quantize_variables(
@@ -122,13 +124,8 @@ class Pair:
 
     def inference(self, int8: bool = False) -> Callable[[np.ndarray], np.ndarray]:
         """What `Recognizer.log_probs` does, without the imports that reading files needs."""
-        network = self.network(int8)
-
-        def log_probs(clip: np.ndarray) -> np.ndarray:
-            features = network.extract(clip[:: self.spec.factor])
-            return network.read(features, range(0, len(clip), self.spec.factor), len(clip), self.method).decoded
-
-        return log_probs
+        compiled = self.compiled(int8)
+        return lambda clip: compiled.read(compiled.pick(clip, self.method), self.method).decoded
 
     def batches(self, stage: int, lengths: np.ndarray, batch_size: int, augmentation: Augmentation = PAPER) -> Batches:
         """Batches of the clips `pictures(length, side, clip)`, with a gloss for every 12 frames."""

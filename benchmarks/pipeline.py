@@ -63,7 +63,8 @@ def _time_steps(trainer: OurTrainer, batches: Batches, steps: int) -> tuple[floa
         asked = time.perf_counter()
         batch = next(loaded)
         # The device has waited only if it had run out of work.
-        waited += (time.perf_counter() - asked) * all(loss.is_ready() for loss in losses[-1:])
+        if not losses or losses[-1].is_ready():
+            waited += time.perf_counter() - asked
         losses.append(trainer.start(batch))
         jax.block_until_ready(losses[:-STEPS_IN_FLIGHT][-1:])
     jax.block_until_ready(losses)

@@ -70,13 +70,14 @@ class Checks:
         height, width, _ = _frames(self.clips[0])[0].shape
         for (name, (suffix, filters)), lossless in itertools.product(ENCODINGS.items(), (True, False)):
             quality = ["-crf", "0" if lossless else "12"]
-            quality += ["-b:v", "0", "-cpu-used", "5", "-lossless", str(int(lossless))] * (suffix == "webm")
+            if suffix == "webm":
+                quality += ["-b:v", "0", "-cpu-used", "5", "-lossless", str(int(lossless))]
             files = [self.folder / f"{n}.{suffix}" for n in range(len(self.clips))]
             for clip, file in zip(self.clips, files, strict=True):
                 ffmpeg = ["ffmpeg", "-v", "error", "-y", "-i"]
                 plain = self.folder / f"plain.{suffix}"
                 subprocess.run([*ffmpeg, clip.source.path, "-vf", filters, *quality, plain], check=True)
-                turned = ["-metadata:s:v", "rotate=90"] * (suffix == "mov")
+                turned = ["-metadata:s:v", "rotate=90"] if suffix == "mov" else []
                 subprocess.run([*ffmpeg, plain, "-c", "copy", *turned, file], check=True)
             crop = (40, 0, width, height) if "pad" in filters else None
             found = self.glosses([Source(file, crop=crop) for file in files])

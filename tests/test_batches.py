@@ -1,6 +1,7 @@
 """The store, the batch plan and packed batches."""
 
 import csv
+import math
 import shutil
 from types import SimpleNamespace
 
@@ -184,7 +185,7 @@ def test_adaptive_frames_follow_motion():
     rng = np.random.default_rng(0)
     for length, factor in rng.integers(1, 30, (300, 2)):
         kept = follow_motion(rng.integers(10, size=length) ** rng.integers(6), factor, rng.random())
-        assert len(kept) == -(-length // factor) and (np.diff([-1, *kept, length]) > 0).all()
+        assert len(kept) == math.ceil(length / factor) and (np.diff([-1, *kept, length]) > 0).all()
 
 
 def test_joined_clips_are_read_end_to_end():

@@ -57,7 +57,7 @@ def model(workdir):
 
 def test_every_setting_since_the_first_release_has_its_earlier_value():
     recorded = json.loads((FIRST_RELEASE / "run/run.json").read_text())["settings"]
-    assert settings.flatten(defaults.default_config()).keys() - recorded.keys() == BEFORE_ADDED.keys()
+    assert defaults.flatten(defaults.default_config()).keys() - recorded.keys() == BEFORE_ADDED.keys()
 
 
 def test_a_store_keeps_the_name_that_the_first_release_gave_it():

@@ -1,23 +1,29 @@
 """The whole job on a tiny corpus, and what running it again does."""
 
 import json
+import re
 import shlex
 import shutil
 from pathlib import Path
 
 import filelock
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 
 import tsr_jax
 from tests.corpora import TINY, clip_frames, flags, repackage, write_clip, write_corpus, write_frames
-from tsr_jax.corpora.manifest import OUR_LAYOUT
+from tsr_jax.corpora.options import ReadOptions
 from tsr_jax.inference.quantize import calibration_sources
+from tsr_jax.job import inputs
 from tsr_jax.job.start import load_start
 from tsr_jax.main import main
+from tsr_jax.methods import METHODS, MethodKind
+from tsr_jax.models.upsamplers import Nearest, Upsampler
 from tsr_jax.saved.folder import load_model
 from tsr_jax.training import loop
+from tsr_jax.video.pickers import EvenPicker
 from tsr_jax.video.source import Source
 
 SETTINGS = TINY | {"data.source": "corpus/manifest.csv", "stage1.epochs": 60, "stage1.save_every": 20}
@@ -243,7 +249,7 @@ def test_fine_tuning_keeps_the_models_glosses_splits_and_frames(tsr, monkeypatch
 
 def test_quantize_calibrates_on_training_clips_alone_and_crops_them():
     listed = [Source(Path(write_unsplit(12)), crop=(0, 0, 8, 8))]
-    sources = calibration_sources(load_model(Path("run")), listed, None, OUR_LAYOUT)
+    sources = calibration_sources(load_model(Path("run")), listed, ReadOptions())
     assert [(source.path.name, source.crop) for source in sources] == [(f"{n}.mp4", (0, 0, 8, 8)) for n in range(8)]
 
 
@@ -361,3 +367,46 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(tsr, monkeypatch):
         tsr(*job("other"), status=130)
     assert "continuing after epoch 20" in tsr(*job("other")).err
     assert read("other/model/model.json") == read("run/model/model.json")
+
+
+class Gained(Upsampler):
+    """Repeats the kept frames, with a learned gain for each channel."""
+
+    @nn.compact
+    def __call__(self, sparse, train):
+        gain = self.param("gain", nn.initializers.ones, sparse.features.shape[-1:])
+        return gain * Nearest(self.factor)(sparse, train)
+
+
+def test_a_method_is_one_entry_and_one_class(tsr, monkeypatch):
+    before = read("run/model/model.json")["upsamplers"]
+    with monkeypatch.context() as patch:
+        patch.setitem(METHODS, "gained", MethodKind(EvenPicker, Gained, is_learned=True))
+        assert "Stage two (gained at factor 2), epoch 2/2" in tsr(*job(stage2__method="gained")).err
+        model = load_model(Path("run"))
+        assert model.own == ("gained", 2) and (model.upsamplers["gained", 2].variables["params"]["gain"] != 1).any()
+        # TSRNet at the same factor keeps its own weights and checkpoints.
+        assert read("run/model/model.json")["upsamplers"][1:] == before
+        assert {folder.name for folder in Path("run").glob("stage2*")} == {"stage2-x2", "stage2-gained-x2"}
+        table = tsr("evaluate", *job()).out
+        assert re.search(r"dev +gained +2 +0.00", table) and re.search(r"test +gained +2 +25.00", table)
+        assert tsr("predict", "--model=run", "corpus/10.mp4").out == "RED BLUE\n"
+    assert "has no method 'gained'. Upgrade" in tsr("predict", "--model=run", "corpus/10.mp4", status=1).err
+
+
+def test_a_record_that_another_job_wrote_meanwhile_is_not_overwritten(tsr, monkeypatch):
+    check_corpus = inputs.check_corpus
+
+    def check_slowly(*arguments):
+        edit("run/run.json", '"format": 2', '"format": 2, "other": "job"')
+        return check_corpus(*arguments)
+
+    monkeypatch.setattr(inputs, "check_corpus", check_slowly)
+    assert "another job has just run" in tsr(*job(), status=1).err
+    assert read("run/run.json")["other"] == "job"
+
+
+def test_a_flag_file_is_the_same_job(tsr):
+    Path("job.flags").write_text("\n".join(job()))
+    assert tsr("evaluate", "--flagfile=job.flags").out == tsr("evaluate", *job()).out
+    assert "seed: 0 -> 1" in tsr("--flagfile", "job.flags", "--config.seed=1", status=1).err

@@ -242,7 +242,8 @@ def test_upload_leaves_out_ignored_files(cloud):
     ],
 )
 def test_spot_and_multi_host_refuse_the_own_disk(cloud, hosts, args, refused):
-    cloud.create(*["--spot"] * (hosts == 1), hosts=hosts)
+    options = ["--spot"] if hosts == 1 else []
+    cloud.create(*options, hosts=hosts)
     message = cloud.tpu("run", "--", *(arg.format(root=cloud.root) for arg in args), status=1).stderr
     assert f"error: {refused} " in message and "own disk" in message and "being billed" in message
     assert cloud.calls("uv") == []

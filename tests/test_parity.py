@@ -42,7 +42,7 @@ def test_parity(name, tsr, tmp_path):
             recognizer = tsr_jax.load(tmp_path / f"x{factor}", precision="float32")
             assert recognizer.model.architecture.base == name
             close(recognizer.log_probs(frames), case[f"x{factor}_head1"])
-            features = recognizer.network.extract(frames[::factor])
+            features = recognizer.compiled.extraction().extract(frames[::factor])
             close(features, case["features"][::factor])
             check_every_head(recognizer.model, features, factor, case)
 

@@ -14,7 +14,9 @@ import pytest
 
 import tsr_jax
 from tests.corpora import SENTENCES, TINY, clip_frames, flags, write_clip, write_corpus
+from tsr_jax.corpora.options import ReadOptions
 from tsr_jax.main import main
+from tsr_jax.saved.torch_import import read_vocabulary
 from tsr_jax.video import pictures, reframing
 from tsr_jax.video.encoding import encode_video
 
@@ -78,6 +80,71 @@ def test_a_model_of_single_sentences_refuses_long_signing_but_reads_sentences_be
     between_rests, alone = output.out.splitlines()
     assert between_rests.startswith("rests.mp4\tRED GREEN") and between_rests.endswith("BLUE RED")
     assert alone == "corpus/0.mp4\tRED GREEN"
+
+
+def ctm_rows(text):
+    """Each gloss with its clip, and its middle to the nearest frame."""
+    rows = [line.split() for line in text.splitlines()]
+    return sorted(
+        (clip, round(25 * (float(start) + float(length) / 2)), gloss) for clip, _, start, length, gloss, _ in rows
+    )
+
+
+@pytest.mark.parametrize("join", [4, 1])
+def test_evaluate_scores_what_predict_gives(tsr, join):
+    description = Path("run/model/model.json")
+    description.write_text(json.dumps(json.loads(description.read_text()) | {"join": join}))
+    first = clip_frames("RED GREEN", seed=50)
+    write_clip(Path("long.mp4"), COLOURS)
+    Path("rests.mp4").write_bytes(encode_video([*first, *[first[-1]] * 250, *clip_frames("BLUE RED")], 25))
+    Path("still.mp4").write_bytes(encode_video([first[0]] * 30, 25))
+    labels = {"long.mp4": COLOURS, "rests.mp4": "RED GREEN BLUE RED", "still.mp4": "RED", "corpus/10.mp4": "RED BLUE"}
+    Path("m.csv").write_text(
+        "video,glosses,split\n" + "".join(f"{clip},{text},test\n" for clip, text in labels.items())
+    )
+    table = tsr("evaluate", "--config=demo", "--config.data.source=m.csv", "--model=run", "--workdir=scores").out
+    assert ("single sentences: long.mp4." in table) == (join == 1)
+
+    wers = {row["method"]: row["wer"] for row in json.loads(Path("scores/results.json").read_text())}
+    for method, factor in (("dense", 1), ("tsrnet", 2)):
+        predict = ["predict", "--model=run", "--format=ctm", f"--factor={factor}", *labels]
+        predicted = tsr(*predict, status=1 if join == 1 else 0).out
+        evaluated = Path(f"scores/evaluation/test-{method}-x{factor}/hypotheses.ctm").read_text()
+        assert ctm_rows(evaluated) == ctm_rows(predicted) and "still.mp4" not in evaluated
+        Path("predicted.ctm").write_text(predicted)
+        assert (
+            json.loads(tsr("score", "--ref=m.csv", "--hyp=predicted.ctm", "--format=json").out)["wer"] == wers[method]
+        )
+
+
+def test_an_official_release_is_read_whole_and_serves_every_command(tsr):
+    Path("csl/color/000000").mkdir(parents=True)
+    Path("csl/corpus.txt").write_text("000000 R\n")
+    still = Path("csl/color/000000/P41_s1_00_0_color.avi")
+    still.write_bytes(encode_video([clip_frames("RED")[0]] * 24, 25))
+    description = Path("run/model/model.json")
+    description.write_text(description.read_text().replace('"RED"', '"R"'))
+    assert tsr("predict", "--model=run", still).out == "\n"
+    tsr("evaluate", "--config=csl", "--config.data.source=csl", "--model=run", "--workdir=scores")
+    hypotheses = "scores/evaluation/test-dense-x1/hypotheses.ctm"
+    assert Path(hypotheses).read_text().split()[4] == "R"
+    assert "0 deletions" in tsr("score", "--ref=csl", "--reader=csl", f"--hyp={hypotheses}").out
+    assert tsr("align", "--model=run", "--reader=csl", "--format=text", "csl").out == "R\n"
+    assert "no reader 'cls'" in tsr("align", "--model=run", "--reader=cls", "csl", status=1).err
+
+
+def test_every_command_takes_an_elan_corpus(tsr):
+    tsr("align", "--model=run", "--format=eaf", "--out=elan/", "corpus")
+    for file in Path("elan").iterdir():
+        file.write_text(file.read_text().replace('"glosses"', '"RH"'))
+    assert "no tier matches 'glosses'" in tsr("align", "--model=run", "elan", status=1).err
+    lines = tsr("align", "--model=run", "--format=text", "--gloss-tiers=RH", "elan").out.splitlines()
+    assert sorted(line.split("\t")[1] for line in lines) == sorted(SENTENCES * 2)
+    assert "On the 8 clips" in tsr("quantize", "--model=run", "--out=int8", "--gloss-tiers=RH", "elan").out
+    Path("hyp.txt").write_text("0.eaf:0\tRED GREEN\n")
+    assert "22 deletions" in tsr("score", "--ref=elan", "--gloss-tiers=RH", "--hyp=hyp.txt").out
+    for corpus in ("elan", "corpus", "corpus/manifest.csv"):
+        assert read_vocabulary(Path(corpus), ReadOptions(gloss_tiers="RH")) == ("BLUE", "GREEN", "RED")
 
 
 def test_a_crop_picks_the_signer_out_of_a_corner(tsr):

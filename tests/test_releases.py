@@ -8,12 +8,17 @@ import numpy as np
 import pytest
 
 from tests.corpora import TINY, clip_frames, flags, write_clip, write_frames
-from tsr_jax.corpora.readers import RELEASES
+from tsr_jax.corpora.options import ReadOptions
+from tsr_jax.corpora.readers import read_corpus
 from tsr_jax.errors import InputError
 from tsr_jax.saved.torch_import import read_vocabulary
 from tsr_jax.video.frame_folder import list_frames
 
 FRAMES = "features/fullFrame-210x260px"
+
+
+def read_release(reader, source):
+    return read_corpus(source, ReadOptions(reader))
 
 
 def sizes(corpus):
@@ -43,7 +48,7 @@ def real_tables(folder):
 )
 def test_real_phoenix_annotations(shared, tmp_path, reader, clips, glosses, frame_name):
     root = lay_out(tmp_path / "release" / "inner", real_tables(shared / reader))
-    corpus = RELEASES[reader].read(tmp_path)
+    corpus = read_release(reader, tmp_path)
     assert (sizes(corpus), len(corpus.vocabulary()), corpus.protocol, corpus.faults) == (clips, glosses, reader, [])
 
     counts = list(csv.DictReader((shared / reader / "frames.tsv").read_text().splitlines(), delimiter="\t"))
@@ -60,7 +65,7 @@ def test_real_phoenix_annotations(shared, tmp_path, reader, clips, glosses, fram
 def test_the_releases_vocabulary_comes_from_a_corpus_folder(shared, tmp_path):
     rows = (shared / "phoenix2014/gloss_dict.tsv").read_text().splitlines()[1:]
     root = lay_out(tmp_path / "release", real_tables(shared / "phoenix2014"))
-    assert read_vocabulary(root) == tuple(row.split("\t")[0] for row in rows)
+    assert read_vocabulary(root, ReadOptions()) == tuple(row.split("\t")[0] for row in rows)
 
 
 def test_si5_is_found_beside_the_multisigner_folder(shared, tmp_path):
@@ -74,8 +79,8 @@ def test_si5_is_found_beside_the_multisigner_folder(shared, tmp_path):
         )
     lay_out(tmp_path / "phoenix-2014-signerindependent-SI5", si5)
     for source in (tmp_path, multisigner):
-        assert sizes(RELEASES["phoenix2014_si5"].read(source)) == [4376, 111, 180]
-    assert sizes(RELEASES["phoenix2014"].read(tmp_path)) == [5672, 540, 629]
+        assert sizes(read_release("phoenix2014_si5", source)) == [4376, 111, 180]
+    assert sizes(read_release("phoenix2014", tmp_path)) == [5672, 540, 629]
 
 
 @pytest.fixture
@@ -105,19 +110,19 @@ def csl(tmp_path):
 
 @pytest.mark.parametrize("place", ["../..", "..", ".", "annotations", "annotations/manual"])
 def test_the_source_may_be_a_level_or_two_off(phoenix, place):
-    assert sizes(RELEASES["phoenix2014"].read((phoenix / place).resolve())) == [3, 1, 1]
+    assert sizes(read_release("phoenix2014", (phoenix / place).resolve())) == [3, 1, 1]
 
 
 def test_a_wrong_folder_is_told_the_layout_and_what_was_found(phoenix):
     with pytest.raises(InputError, match=r"(?s)PHOENIX-2014-T.train.corpus.csv.*Found: annotations/, features/"):
-        RELEASES["phoenix2014t"].read(phoenix)
+        read_release("phoenix2014t", phoenix)
     shutil.rmtree(phoenix / "features")
     with pytest.raises(InputError, match=f"has no {FRAMES}/train"):
-        RELEASES["phoenix2014"].read(phoenix)
+        read_release("phoenix2014", phoenix)
 
 
 def test_csl_is_split_by_signer_and_labelled_by_character(csl):
-    corpus = RELEASES["csl"].read(csl.parent)
+    corpus = read_release("csl", csl.parent)
     assert Counter((clip.split, clip.signer) for clip in corpus.clips) == {
         ("train", "P01"): 2,
         ("train", "P40"): 2,
@@ -136,7 +141,7 @@ def test_csl_daily(tmp_path):
     for count, name in zip((3, 2, 3), names, strict=True):
         write_frames(tmp_path / "other/frames_512x512" / name, np.zeros((count, 8, 8, 3), np.uint8), "{:06}.jpg")
 
-    corpus = RELEASES["csl_daily"].read(tmp_path)
+    corpus = read_release("csl_daily", tmp_path)
     assert [(clip.id, clip.split, clip.signer) for clip in corpus.clips] == [
         (names[0], "train", "P0000"),
         (names[1], "test", "P0001"),

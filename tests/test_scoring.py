@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tsr_jax.scoring.alignment import align
+from tsr_jax.scoring.alignment import cheapest_edits
 from tsr_jax.scoring.metrics import bootstrap_interval, clip_counts, edits_by_clip, werd
 from tsr_jax.scoring.protocols import phoenix2014, phoenix2014t
 from tsr_jax.scoring.reports import format_alignments, format_confusions
@@ -40,7 +40,7 @@ def test_ties_break_as_in_sclite():
     rows = table(Path(__file__).parent / "alignment_ties.tsv")
     assert len(rows) == 243
     for row in rows:
-        assert counts(align(row["ref"].split(), row["hyp"].split())) == [row[kind] for kind in KINDS]
+        assert counts(cheapest_edits(row["ref"].split(), row["hyp"].split())) == [row[kind] for kind in KINDS]
 
 
 def test_official_counts(shared, tsr):
@@ -67,7 +67,7 @@ def test_werd_gives_the_papers_values():
 
 
 def test_case_is_ignored_for_ascii_alone():
-    assert [edit.kind for edit in align(["Sonne", "Ü"], ["SONNE", "ü"])] == ["correct", "sub"]
+    assert [edit.kind for edit in cheapest_edits(["Sonne", "Ü"], ["SONNE", "ü"])] == ["correct", "sub"]
 
 
 def test_protocols_by_hand():

@@ -1,5 +1,7 @@
 """The fast forms against the plain ones."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,14 +9,14 @@ import pytest
 from safetensors.numpy import save_file
 
 from tests.test_steps import KEY, loss_and_gradients, make_batch, setup
-from tsr_jax.inference.extraction import _extract, extract_stream
+from tsr_jax.inference.extraction import Extraction, _extract
 from tsr_jax.models.base_model import Pack, init_base_model
 from tsr_jax.models.catalog import Architecture, create_base_model
 from tsr_jax.models.folding import fold_batch_norm, freeze
 from tsr_jax.models.int8 import observe, quantize_variables
 from tsr_jax.models.normalisation import normalise_by_batch
 from tsr_jax.models.spatial import max_pool
-from tsr_jax.parallel import chained
+from tsr_jax.parallel import read_ahead
 from tsr_jax.saved.tensors import read_safetensors
 from tsr_jax.training.frozen import with_features
 from tsr_jax.training.state import create_optimiser, create_state
@@ -43,9 +45,12 @@ def test_pooling_equals_the_library_one(size):
 @pytest.mark.parametrize("extractor", ["resnet18", "small"])
 def test_folded_and_int8_extractors_give_the_features(extractor):
     objective, variables, _ = setup("vac", extractor=extractor, side=32)
-    variables = jax.tree.map(
-        lambda leaf: np.asarray(leaf) + (leaf.ndim == 1) * RNG.random(leaf.shape, np.float32) / 4, variables
-    )
+
+    def shift_vectors(leaf):
+        shift = RNG.random(leaf.shape, np.float32) / 4
+        return np.asarray(leaf) + shift if leaf.ndim == 1 else np.asarray(leaf)
+
+    variables = jax.tree.map(shift_vectors, variables)
     base_model = objective.base_model
     frames = RNG.integers(256, size=(4, 32, 32, 3), dtype=np.uint8)
     expected = _extract(base_model, variables, frames)
@@ -68,14 +73,17 @@ def test_folded_and_int8_extractors_give_the_features(extractor):
 def test_chunks_run_across_clips_and_change_no_features():
     objective, variables, _ = setup("vac")
     clips = [RNG.integers(256, size=(length, 8, 8, 3), dtype=np.uint8) for length in (1, 70, 0, 25, 3)]
-    stream = chained((iter([*clip, index]) for index, clip in enumerate(clips)), workers=2, sip=4, head_start=9)
-    results = list(extract_stream(objective.base_model, variables, stream))
-    assert [(index, len(features)) for index, features in results] == list(enumerate(map(len, clips)))
+    extraction = Extraction(objective.base_model, variables)
+    streams = read_ahead(map(iter, clips), workers=2, sip=4, head_start=9)
+    pending = [[extraction.add(frame) for frame in stream] for stream in streams]
+    results = [extraction.collect(features) for features in pending]
+    assert list(map(len, results)) == list(map(len, clips))
+    assert len({id(feature.chunk) for features in pending for feature in features}) == math.ceil(99 / 32)
     frames = np.concatenate(clips)
     expected = objective.base_model.apply(
         variables, [Pack(frames, np.ones(len(frames), bool))], False, method="extract"
     )
-    np.testing.assert_allclose([row for _, features in results for row in features], expected, atol=1e-5)
+    np.testing.assert_allclose([row for features in results for row in features], expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("extractor", ["resnet18", "small"])
@@ -141,3 +149,16 @@ def test_weights_are_read_as_the_library_reads_them_and_aligned(tmp_path):
     found = read_safetensors(tmp_path / "weights.safetensors")
     jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), found, tensors)
     assert {tensor.ctypes.data % 64 for tensor in found.values() if tensor.size} == {0}
+
+
+@pytest.mark.parametrize("count", [0, 3, 4, 20])
+def test_a_stream_that_is_read_ahead_raises_after_its_items_and_spares_the_next(count):
+    def failing():
+        yield from range(count)
+        raise OSError("damaged")
+
+    streams = read_ahead([failing(), iter("ab")], workers=2, sip=4, head_start=9)
+    items = []
+    with pytest.raises(OSError, match="damaged"):
+        items.extend(next(streams))
+    assert items == list(range(count)) and list(next(streams)) == ["a", "b"]

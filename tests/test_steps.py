@@ -12,8 +12,9 @@ from flax.traverse_util import path_aware_map
 from jax.extend.core import jaxprs_in_params
 
 from tsr_jax.data.batches import Batch, pad_rows
+from tsr_jax.methods import Method, learned_names
 from tsr_jax.models.base_model import Pack, base_model_shapes, init_upsampler
-from tsr_jax.models.catalog import BASELINES, LEARNED, Architecture, Method, create_base_model
+from tsr_jax.models.catalog import Architecture, create_base_model
 from tsr_jax.models.tsrnet import TSRNet
 from tsr_jax.models.upsamplers import Sparse
 from tsr_jax.training.state import create_optimiser, create_state
@@ -183,7 +184,7 @@ def test_l2_loss_is_the_mean_square_distance_to_the_true_features():
     assert float(loss) == pytest.approx(np.square(errors).mean(), rel=1e-4)
 
 
-@pytest.mark.parametrize("name", LEARNED)
+@pytest.mark.parametrize("name", learned_names())
 def test_each_learned_upsampler_learns_to_beat_both_baselines(name):
     """The features of a wave, which interpolation flattens between kept frames."""
     phases = np.random.default_rng(0).uniform(0, 7, (9, 1, 1)) + np.arange(4) + 0.6 * np.arange(24)[:, None]
@@ -212,4 +213,4 @@ def test_each_learned_upsampler_learns_to_beat_both_baselines(name):
     state = optimiser.init(params)
     for _ in range(300):
         params, state, held_out = step(params, state)
-    assert held_out < 0.5 * min(errors(Method(baseline, 3).upsampler(), {})[0] for baseline in BASELINES)
+    assert held_out < 0.5 * min(errors(Method(baseline, 3).upsampler(), {})[0] for baseline in ("nearest", "linear"))

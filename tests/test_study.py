@@ -13,8 +13,9 @@ import pytest
 import tsr_jax
 from tests.corpora import TINY, clip_frames, flags, write_clip, write_corpus
 from tsr_jax.main import main
+from tsr_jax.methods import DENSE, Method
 from tsr_jax.models.base_model import init_upsampler
-from tsr_jax.models.catalog import DENSE, Architecture, Method
+from tsr_jax.models.catalog import Architecture
 from tsr_jax.models.upsamplers import Linear, Sparse
 from tsr_jax.saved.model import SavedModel
 from tsr_jax.settings.request import load_request

@@ -5,30 +5,51 @@ import itertools
 import numpy as np
 import pytest
 
-from tsr_jax.inference.pieces import Piece
 from tsr_jax.inference.timing import stitch
 from tsr_jax.inference.transcript import Gloss
-from tsr_jax.inference.windows import Windows
+from tsr_jax.inference.windows import AtRests
 from tsr_jax.video.motion import move_levels
+from tsr_jax.video.pickers import Kept
 
 FPS = 10
 LONGEST = 40
 
 
+class KnownMoves:
+    """A `MoveFinder` that is told whether the signer moves into each frame."""
+
+    has_compared = True
+
+    def __init__(self, moving, factor):
+        self.moving = moving
+        self.factor = factor
+        self.moves = []
+
+    def see(self, frame, _):
+        if frame and any(self.moving[frame - self.factor + 1 : frame + 1]):
+            self.moves.append((frame - self.factor, frame))
+
+    def take_moves(self):
+        moves = self.moves
+        self.moves = []
+        return moves
+
+
 def cut(moving, factor=1):
-    """The windows of a recording, from whether the signer moves into each frame. A frame's feature is its number."""
-    windows = Windows(LONGEST, FPS)
+    """The windows of a recording. A frame's feature is its number."""
+    cutter = AtRests(LONGEST, FPS, KnownMoves(moving, factor))
     found = []
     held = 0
-    for start in range(0, len(moving), LONGEST):
-        stop = min(start + LONGEST, len(moving))
-        kept = [frame for frame in range(start, stop) if frame % factor == 0]
-        moves = [(frame - factor, frame) for frame in kept if frame and any(moving[frame - factor + 1 : frame + 1])]
-        found += windows.add(Piece(kept, moves, stop, stop == len(moving)), np.array(kept)[:, None])
-        held = max(held, len(windows._features))
+    for frame in range(len(moving)):
+        if frame and cutter.is_due(frame):
+            found += cutter.cut(frame, is_last=False)
+            held = max(held, len(cutter._features))
+        if frame % factor == 0:
+            cutter.see(Kept(frame, None), frame)
+    found += cutter.cut(len(moving), is_last=True)
     assert held <= 4 * LONGEST
     for window in found:
-        assert window.features[:, 0].tolist() == list(range(window.start, window.stop, factor))
+        assert window.features == list(range(window.start, window.stop, factor))
     return [(window.start, window.stop) for window in found]
 
 

@@ -1,17 +1,16 @@
 """What each command does with its flags. Each imports what it needs, so that short commands start fast."""
 
 import json
-import re
 from argparse import Namespace
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import tsr_jax
-from tsr_jax.corpora.manifest import Layout, is_manifest, read_manifest
+from tsr_jax.corpora.manifest import Layout, is_manifest
+from tsr_jax.corpora.options import ReadOptions
 from tsr_jax.errors import InputError, raise_faults
-from tsr_jax.files import resolved
+from tsr_jax.files import is_url, resolved
 from tsr_jax.outputs.destination import Output, choose_format
 from tsr_jax.outputs.formats import ONE_TIMELINE
 from tsr_jax.progress import log
@@ -19,56 +18,71 @@ from tsr_jax.video.source import Source
 
 if TYPE_CHECKING:
     from tsr_jax.inference.recognizer import Recognizer
+    from tsr_jax.settings.request import Request
 
 
 def job(flags: Namespace) -> None:
     """The whole job, `prepare`, `evaluate` or `study`."""
-    from tsr_jax.settings.request import load_request
-
-    request = load_request(flags.config, flags.overrides)
+    request = _request(flags.config, flags.settings)
 
     from tsr_jax import hosts
+    from tsr_jax.runtime import enable_compilation_cache
     from tsr_jax.training.memory import run_steps_in_calling_thread
 
     run_steps_in_calling_thread()
     hosts.connect()
-
-    from tsr_jax.job.evaluation import format_table
-    from tsr_jax.job.inputs import open_inputs
-    from tsr_jax.job.rescore import rescore
-    from tsr_jax.job.run import run
-    from tsr_jax.runtime import enable_compilation_cache
-
     enable_compilation_cache()
     model = getattr(flags, "model", None)
     name = f"{request.name}-{resolved(model).name}" if model else request.name
     workdir = flags.workdir or Path("runs") / name
-    if flags.command == "prepare":
-        result = open_inputs(request, workdir).prepare()
-    elif flags.command == "study":
-        from tsr_jax.study.sweep import Study, run_study
-
-        rivals = flags.factors if flags.rivals is True else flags.rivals or ()
-        study = Study(flags.factors, flags.seeds, flags.ablations, rivals, flags.budget)
-        rows, recommendation = run_study(request, workdir, study)
-        result = f"{format_table(rows)}\n{recommendation}\nThe report is {workdir / 'study' / 'report.html'}"
-    else:
-        result = format_table(rescore(request, workdir, model) if flags.command else run(request, workdir).rows)
+    result = _study(flags, request, workdir) if flags.command == "study" else _run_job(flags, request, workdir)
     if hosts.is_leader():
         print(result)
     if not flags.command:
         log.info(f"The model is in {workdir / 'model'}. Try it with: tsr predict --model={workdir} VIDEO")
 
 
+def _request(config: str, settings: list[str]) -> "Request":
+    from tsr_jax.settings.overrides import parse_overrides
+    from tsr_jax.settings.request import load_request
+
+    return load_request(config, parse_overrides(settings))
+
+
+def _run_job(flags: Namespace, request: "Request", workdir: Path) -> str:
+    from tsr_jax.job.inputs import open_inputs
+    from tsr_jax.job.rescore import rescore
+    from tsr_jax.job.results import format_table
+    from tsr_jax.job.run import run
+
+    if flags.command == "prepare":
+        return open_inputs(request, workdir).prepare()
+    if flags.command == "evaluate":
+        return format_table(rescore(request, workdir, flags.model))
+    return format_table(run(request, workdir).rows)
+
+
+def _study(flags: Namespace, request: "Request", workdir: Path) -> str:
+    from tsr_jax.job.results import format_table
+    from tsr_jax.study.sweep import Study, run_study
+
+    # A bare --rivals matches every factor.
+    rivals = flags.factors if flags.rivals is True else flags.rivals
+    study = Study(flags.factors, flags.seeds, flags.ablations, rivals or (), flags.budget)
+    rows, recommendation = run_study(request, workdir, study)
+    return f"{format_table(rows)}\n{recommendation}\nThe report is {workdir / 'study' / 'report.html'}"
+
+
 def _sources(flags: Namespace) -> list[Source]:
     for name in flags.inputs:
-        if re.match(r"\w\w+://", name):
+        if is_url(name):
             raise InputError(f"{name}: is a URL. Download it, and give the file")
     return [Source(Path(name), flags.fps or 0.0, crop=flags.crop, reframe=flags.reframe) for name in flags.inputs]
 
 
-def _layout(flags: Namespace) -> Layout:
-    return Layout(flags.columns, flags.gloss_separator)
+def _read_options(flags: Namespace, folder_fps: float | None = None) -> ReadOptions:
+    layout = Layout(flags.columns, flags.gloss_separator)
+    return ReadOptions(flags.reader, folder_fps or 0.0, layout, flags.gloss_tiers, flags.sentence_tier, flags.pause)
 
 
 def _load(flags: Namespace, precision: str) -> "Recognizer":
@@ -88,19 +102,22 @@ def predict(flags: Namespace) -> None:
     output.write(recognizer.predict_all(sources, recognizer.model.choose(flags.factor, flags.method)))
 
 
-def align(flags: Namespace) -> None:
+def _clips_to_align(flags: Namespace) -> list[tuple[Source, tuple[str, ...]]]:
+    from tsr_jax.corpora.readers import is_corpus, read_corpus
+
     (source,) = _sources(flags)
-    if is_manifest(source.path) == (flags.glosses is not None):
-        raise InputError('align takes a video with --glosses="A B C", or a manifest without')
-    if flags.glosses is None:
-        corpus = read_manifest(source.path, source.folder_fps, _layout(flags))
-        raise_faults("The manifest", corpus.faults)
-        clips = [
-            (replace(clip.source, crop=clip.source.crop or flags.crop, reframe=flags.reframe), clip.glosses)
-            for clip in corpus.clips
-        ]
-    else:
-        clips = [(source, _layout(flags).split_glosses(flags.glosses))]
+    options = _read_options(flags, flags.fps)
+    if flags.glosses is not None and not is_manifest(source.path):
+        return [(source, options.layout.split_glosses(flags.glosses))]
+    if flags.glosses is not None or not is_corpus(source.path, options):
+        raise InputError('align takes a video with --glosses="A B C", or a corpus without')
+    corpus = read_corpus(source.path, options)
+    raise_faults("The corpus", corpus.faults)
+    return [(clip.source.framed_like(source), clip.glosses) for clip in corpus.clips]
+
+
+def align(flags: Namespace) -> None:
+    clips = _clips_to_align(flags)
     format = choose_format(flags.format, flags.out, flags.default_format)
     if format in ONE_TIMELINE:
         clips = list(dict.fromkeys(clips))
@@ -118,30 +135,23 @@ def serve(flags: Namespace) -> None:
 
 
 def cost(flags: Namespace) -> None:
-    from tsr_jax.settings.request import load_request
-    from tsr_jax.user_code import load_code
-
-    if bool(flags.config) == bool(flags.model) or (flags.model and flags.overrides):
+    if bool(flags.config) == bool(flags.model) or (flags.model and flags.settings):
         raise InputError("cost takes either --config, with any --config.NAME=VALUE, or --model")
-    config = load_request(flags.config or "custom", flags.overrides).config
+    config = _request(flags.config or "custom", flags.settings).config
 
-    from tsr_jax.models.catalog import DENSE, LEARNED, Architecture, Method
     from tsr_jax.runtime import enable_compilation_cache
     from tsr_jax.saved.folder import load_model
-    from tsr_jax.saved.model import SavedModel
-    from tsr_jax.study.profile import format_profile, profile
-    from tsr_jax.video.preprocess import Preprocessing
+    from tsr_jax.study.profile import format_profile, methods_to_profile, profile, untrained_model
+    from tsr_jax.user_code import load_code
 
     enable_compilation_cache()
     if flags.model:
         model = load_model(flags.model)
+        own_factor = model.own.factor
     else:
-        data = config.data
-        architecture = Architecture(config.model.base, config.model.extractor, config.model.width)
-        preprocessing = Preprocessing(data.size, data.margin, data.fit, data.interpolation, data.fps or 25)
-        model = SavedModel(architecture, ("",) * (flags.classes - 1), preprocessing, {})
-    factors = flags.factors or {model.own.factor if flags.model else config.factor} - {1}
-    methods = [DENSE, *(Method(name, factor) for factor in factors for name in ("nearest", *LEARNED))]
+        model = untrained_model(config, flags.classes)
+        own_factor = config.factor
+    methods = methods_to_profile(flags.factors or [own_factor])
     code = load_code(flags.code or config.model.code)
     rows = profile(model, code, methods, flags.frames, config.stage2.block, config.precision)
     print(json.dumps(rows) if flags.format == "json" else format_profile(rows, flags.frames))
@@ -150,9 +160,9 @@ def cost(flags: Namespace) -> None:
 def score(flags: Namespace) -> None:
     from tsr_jax.scoring.files import score_files
 
-    result = score_files(flags.ref, flags.hyp, flags.protocol, _layout(flags), flags.has_ids)
+    result, protocol = score_files(flags.ref, flags.hyp, flags.protocol, _read_options(flags), flags.has_ids)
     text = "WER {wer:.2f}%: {sub} substitutions, {del} deletions and {ins} insertions in {words} glosses"
-    print(json.dumps(result) if flags.format == "json" else f"{text.format_map(result)} ({flags.protocol} protocol)")
+    print(json.dumps(result) if flags.format == "json" else f"{text.format_map(result)} ({protocol} protocol)")
 
 
 def import_checkpoint(flags: Namespace) -> None:
@@ -163,7 +173,9 @@ def import_checkpoint(flags: Namespace) -> None:
     from tsr_jax.saved.folder import save_model
     from tsr_jax.saved.torch_import import import_model
 
-    model = import_model(flags.checkpoint, flags.vocabulary, flags.tsrnet, flags.factor or 1, flags.fps)
+    model = import_model(
+        flags.checkpoint, flags.vocabulary, _read_options(flags), flags.tsrnet, flags.factor or 1, flags.fps
+    )
     save_model(model, flags.out)
     network = model.architecture
     frames = model.preprocessing
@@ -183,7 +195,7 @@ def quantize(flags: Namespace) -> None:
     from tsr_jax.user_code import load_code
 
     original = _load(flags, "float32")
-    sources = calibration_sources(original.model, _sources(flags), flags.reader, _layout(flags))
+    sources = calibration_sources(original.model, _sources(flags), _read_options(flags, flags.fps))
     model = quantize_model(original, sources)
     quantized = Recognizer(model, load_code(flags.code), "float32")
     report = compare(original, quantized, sources)

@@ -1,5 +1,7 @@
 """Every setting, with the values that the configs start from. docs/configuration.md describes them."""
 
+from typing import Any
+
 from ml_collections import ConfigDict
 
 # What it takes for a model to read a signer who stands elsewhere, or in other light.
@@ -99,3 +101,14 @@ def paper_config(reader: str, base: str) -> ConfigDict:
         config.augment.min_frames = 32
         config.augment.max_frames = 230
     return config
+
+
+def flatten(config: ConfigDict) -> dict[str, Any]:
+    """The settings by dotted name, as JSON would hold them."""
+    flat = {}
+    for name, value in config.items():
+        if isinstance(value, ConfigDict):
+            flat.update({f"{name}.{inner}": leaf for inner, leaf in flatten(value).items()})
+        else:
+            flat[name] = list(value) if isinstance(value, tuple) else value
+    return flat

@@ -18,6 +18,15 @@ def raise_faults(subject: str, faults: Sequence[str]) -> None:
         raise InputError("\n  ".join([f"{subject} has {count}:", *faults]))
 
 
+def as_input_error(error: InputError | OSError) -> InputError:
+    if isinstance(error, OSError) and error.filename:
+        return InputError(f"{error.filename}: {error.strerror}")
+    return error if isinstance(error, InputError) else InputError(str(error))
+
+
 def name_some(names: Sequence[str], limit: int = 10) -> str:
     """The first few of `names`, and how many were left out."""
-    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+    listing = ", ".join(names[:limit])
+    if len(names) > limit:
+        listing += f" and {len(names) - limit} more"
+    return listing

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 from importlib.util import find_spec
 from pathlib import Path
@@ -24,6 +25,11 @@ def as_path(text: str) -> Path:
     # A remembered listing would hide what Orbax and other jobs write.
     fsspec.config.conf.setdefault("gs", {})["use_listings_cache"] = False
     return cast(Path, epath.Path(text))
+
+
+def is_url(text: str) -> bool:
+    """One letter before the colon is a drive."""
+    return bool(re.match(r"\w\w+://", text))
 
 
 def is_remote(path: Path | str) -> bool:

@@ -1,10 +1,13 @@
-"""Running one job on several hosts. All run the same code; the first, the leader, alone touches the work directory."""
+"""Running one job on several hosts. All run the same code; the first, the leader, alone touches the work directory.
 
-import functools
+Hosts wait for each other in `gather` and `on_leader`, so all must make the same calls to them in the same order.
+"""
+
+import contextlib
 import logging
 import os
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -14,21 +17,26 @@ from jax.experimental import multihost_utils
 from tsr_jax.errors import InputError
 from tsr_jax.progress import log
 
-_alone = False  # whether the leader is inside a call that the others are waiting for
+_is_in_leader_call = False
 
 
 def connect() -> None:
     """Joins the job's other processes, if the environment says that there are any."""
-    count, rank = (os.environ.get(name) for name in ("TSR_PROCESSES", "TSR_PROCESS"))
-    if count or os.environ.get("TSR_DISTRIBUTED") == "1" or os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1":
-        # JAX's own handler would swallow a SIGTERM that comes outside training.
-        jax.config.update("jax_enable_preemption_service", False)
-        if count and not (count.isdecimal() and (rank or "").isdecimal() and os.environ.get("JAX_COORDINATOR_ADDRESS")):
-            raise InputError("TSR_PROCESSES=COUNT needs TSR_PROCESS=INDEX and JAX_COORDINATOR_ADDRESS=HOST:PORT")
-        place: dict[str, Any] = {"num_processes": int(count), "process_id": int(rank or 0)} if count else {}
-        jax.distributed.initialize(**place)
-        if not is_leader():
-            log.setLevel(logging.ERROR)
+    count = os.environ.get("TSR_PROCESSES", "")
+    index = os.environ.get("TSR_PROCESS", "")
+    is_under_slurm = os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1"
+    if not (count or is_under_slurm or os.environ.get("TSR_DISTRIBUTED") == "1"):
+        return
+    # JAX's own handler would swallow a SIGTERM that comes outside training.
+    jax.config.update("jax_enable_preemption_service", False)
+    if not count:
+        jax.distributed.initialize()
+    elif count.isdecimal() and index.isdecimal() and os.environ.get("JAX_COORDINATOR_ADDRESS"):
+        jax.distributed.initialize(num_processes=int(count), process_id=int(index))
+    else:
+        raise InputError("TSR_PROCESSES=COUNT needs TSR_PROCESS=INDEX and JAX_COORDINATOR_ADDRESS=HOST:PORT")
+    if not is_leader():
+        log.setLevel(logging.ERROR)
 
 
 def is_leader() -> bool:
@@ -41,7 +49,8 @@ def _words(value: Any) -> np.ndarray:
 
 
 def gather[T](value: T) -> list[T]:
-    """Every host's value, on every host. All must call this together."""
+    """Every host's value, on every host."""
+    _refuse_nesting()
     if jax.process_count() == 1:
         return [value]
     words = _words(value)
@@ -51,28 +60,45 @@ def gather[T](value: T) -> list[T]:
     return [pickle.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
 
 
-def on_leader[**P, T](function: Callable[P, T]) -> Callable[P, T]:
-    """Makes the leader alone run `function`, and gives every host its result or error. All must call it."""
-
-    @functools.wraps(function)
-    def shared(*args: P.args, **kwargs: P.kwargs) -> T:
-        global _alone
-        if _alone or jax.process_count() == 1:
+def on_leader[**P, T](function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Has the leader alone call `function`, and gives every host its result or raises its error on every host."""
+    _refuse_nesting()
+    if jax.process_count() == 1:
+        with _in_leader_call():
             return function(*args, **kwargs)
-        outcome: Any = None
+    outcome: Any = None
+    if is_leader():
         try:
-            _alone = True
-            outcome = function(*args, **kwargs) if is_leader() else None
+            with _in_leader_call():
+                outcome = function(*args, **kwargs)
         except (InputError, OSError) as error:
             outcome = error
-        finally:
-            _alone = False
-        words = _words(outcome)
-        size = int(multihost_utils.broadcast_one_to_all(np.int32(len(words))))
-        words = multihost_utils.broadcast_one_to_all(words if is_leader() else np.zeros(size, np.uint32))
-        outcome = pickle.loads(words.tobytes())
-        if isinstance(outcome, InputError | OSError):
-            raise outcome
-        return outcome
+    outcome = _broadcast(outcome)
+    if isinstance(outcome, InputError | OSError):
+        raise outcome
+    return outcome
 
-    return shared
+
+def _broadcast(value: Any) -> Any:
+    """The leader's value."""
+    words = _words(value)
+    size = int(multihost_utils.broadcast_one_to_all(np.int32(len(words))))
+    if not is_leader():
+        words = np.zeros(size, np.uint32)
+    return pickle.loads(multihost_utils.broadcast_one_to_all(words).tobytes())
+
+
+@contextlib.contextmanager
+def _in_leader_call() -> Iterator[None]:
+    global _is_in_leader_call
+    _is_in_leader_call = True
+    try:
+        yield
+    finally:
+        _is_in_leader_call = False
+
+
+def _refuse_nesting() -> None:
+    """This fails on one host too, where the mistake would otherwise go unseen."""
+    if _is_in_leader_call:
+        raise RuntimeError("The leader would wait for hosts that are waiting for it")

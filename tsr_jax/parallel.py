@@ -6,6 +6,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
 
 def thread_count(workers: int) -> int:
@@ -35,24 +36,46 @@ def in_order[S, T](work: Callable[[S], T], items: Iterable[S], workers: int) -> 
             yield result
 
 
-def chained[T](streams: Iterable[Iterator[T]], workers: int, sip: int = 16, head_start: int = 256) -> Iterator[T]:
-    """Yields the items of one stream after another, while threads read ahead in it and in the next few.
+class _Taken[T](NamedTuple):
+    items: list[T]
+    has_ended: bool
+    error: Exception | None = None  # what the stream raised after these items
 
-    They take `sip` items at a time from the stream in use, and `head_start` from each that waits.
+
+def _take[T](stream: Iterator[T], count: int) -> _Taken[T]:
+    items: list[T] = []
+    try:
+        items.extend(itertools.islice(stream, count))
+    except Exception as error:
+        return _Taken(items, has_ended=True, error=error)
+    return _Taken(items, has_ended=len(items) < count)
+
+
+def read_ahead[T](streams: Iterable[Iterator[T]], workers: int, sip: int, head_start: int) -> Iterator[Iterator[T]]:
+    """Yields the same streams, while threads read ahead in the one in use and in the next few.
+
+    They take `sip` items at a time from the stream in use, and `head_start` from each that waits. A stream raises its
+    error in the consumer's thread, after the items that came before it. Be done with one before asking for the next.
     """
     threads = thread_count(workers)
 
-    def take(stream: Iterator[T], count: int) -> tuple[list[T], Iterator[T] | None]:
-        items = list(itertools.islice(stream, count))
-        return items, stream if len(items) == count else None
+    def follow(stream: Iterator[T], taking: Future[_Taken[T]]) -> Iterator[T]:
+        while True:
+            taken = taking.result()
+            if not taken.has_ended:
+                taking = pool.submit(_take, stream, sip)
+            yield from taken.items
+            if taken.error:
+                raise taken.error
+            if taken.has_ended:
+                return
+
+    def start(number: int, stream: Iterator[T]) -> Iterator[T]:
+        return follow(stream, pool.submit(_take, stream, sip if number == 0 else head_start))
 
     with _pool(threads) as pool:
-        started = (pool.submit(take, stream, head_start if n else sip) for n, stream in enumerate(streams))
-        pending: deque[Future] = deque(itertools.islice(started, threads))
+        started = itertools.starmap(start, enumerate(streams))
+        pending = deque(itertools.islice(started, threads + 1))
         while pending:
-            items, rest = pending.popleft().result()
-            if rest:
-                pending.appendleft(pool.submit(take, rest, sip))
-            else:
-                pending.extend(itertools.islice(started, 1))
-            yield from items
+            yield pending.popleft()
+            pending.extend(itertools.islice(started, 1))

@@ -1,10 +1,13 @@
 """What depends on the machine: the compute type and the compilation cache."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
 from tsr_jax.errors import InputError
 from tsr_jax.files import cache_dir
+from tsr_jax.limits import PRECISIONS
 
 # XLA leaves half of each AVX-512 register unused by default. Other devices ignore this.
 COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
@@ -12,13 +15,19 @@ COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 
 def compute_dtype(precision: str) -> jnp.dtype:
     """The type of activations. Parameters, BN statistics, softmax and losses are always float32."""
+    if precision not in PRECISIONS:
+        raise InputError(f"precision is {precision!r}; choose from {', '.join(PRECISIONS)}")
     if precision == "auto":
-        device = jax.local_devices()[0]
-        ampere_or_later = device.platform == "gpu" and str(device.compute_capability).split(".")[0] not in "567"
-        precision = "bfloat16" if device.platform == "tpu" or ampere_or_later else "float32"
-    if precision not in ("float32", "bfloat16"):
-        raise InputError(f"precision is {precision!r}; choose from auto, float32, bfloat16")
+        precision = "bfloat16" if _has_bfloat16(jax.local_devices()[0]) else "float32"
     return jnp.dtype(precision)
+
+
+def _has_bfloat16(device: Any) -> bool:
+    if device.platform == "gpu":
+        # NVIDIA's generations before Ampere lack it.
+        generation = str(device.compute_capability).split(".")[0]
+        return generation not in ("5", "6", "7")
+    return device.platform == "tpu"
 
 
 def enable_compilation_cache() -> None:

@@ -71,7 +71,8 @@ class Light(VAC):
     def __init__(self, extractor: Extractor, classes: int, width: int):
         super().__init__(extractor, classes, width)
         layers = self.conv1d.temporal_conv
-        layers[0].padding = layers[4].padding = (2,)
+        for convolution in (layers[0], layers[4]):
+            convolution.padding = (2,)
         layers[7] = nn.Identity()
 
     def read(self, clips: Sequence[Tensor]) -> Heads:

@@ -9,6 +9,7 @@ from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
 DEPTHS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3), "resnet18_cut": (2, 2, 2)}
+MAX_POOLED = {"resnet18_cut"}
 
 
 class Extractor(nn.Module):

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.utils import rnn
 
 from benchmarks.peer.bases import VAC, Labels, Light, MSTNet
-from benchmarks.peer.extractors import DEPTHS, Extractor, ResNet, Small
+from benchmarks.peer.extractors import DEPTHS, MAX_POOLED, Extractor, ResNet, Small
 from benchmarks.peer.tsrnet import TSRNet
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -38,7 +38,7 @@ class Spec(NamedTuple):
 
     def create(self) -> tuple[VAC | MSTNet, TSRNet]:
         cnn = (
-            ResNet(DEPTHS[self.extractor], self.frozen_stages, self.frozen_statistics, self.extractor == "resnet18_cut")
+            ResNet(DEPTHS[self.extractor], self.frozen_stages, self.frozen_statistics, self.extractor in MAX_POOLED)
             if self.extractor in DEPTHS
             else Small(self.side, self.width)
         )

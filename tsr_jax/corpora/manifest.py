@@ -4,7 +4,6 @@ import csv
 import io
 import itertools
 import os
-import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ from tsr_jax.corpora.cells import parse_crop, parse_time
 from tsr_jax.corpora.clips import Clip, Corpus, as_id
 from tsr_jax.corpora.columns import HOW_TO_MAP, Columns, parse_mapping
 from tsr_jax.errors import InputError
-from tsr_jax.files import read_text
+from tsr_jax.files import is_url, read_text
 from tsr_jax.progress import log
 from tsr_jax.video.source import Source
 
@@ -56,8 +55,9 @@ def is_manifest(path: Path) -> bool:
     return path.suffix.lower() in (".csv", ".tsv", ".txt", *WORKBOOKS) or (path / "manifest.csv").is_file()
 
 
-def has_manifest_header(path: Path, layout: Layout) -> bool:
-    return _find_header(read_text(path), layout) is not None
+def is_table(path: Path, layout: Layout) -> bool:
+    """Whether a file that could also be a plain list is a manifest, by its suffix or its header."""
+    return path.suffix.lower() in (".csv", *WORKBOOKS) or _find_header(read_text(path), layout) is not None
 
 
 def read_manifest(path: Path, folder_fps: float, layout: Layout = OUR_LAYOUT, needs_glosses: bool = True) -> Corpus:
@@ -119,7 +119,7 @@ def _is_separated_by(separator: str, cell: str) -> bool:
 
 def _clip(folder: Path, fps: float, row: _Row, glosses: tuple[str, ...]) -> Clip:
     cells = row.cells
-    if re.match(r"\w\w+://", cells["video"]):
+    if is_url(cells["video"]):
         raise InputError(f"{cells['video']} is a URL; download it, and give the file")
     video = os.path.normpath(cells["video"].replace("\\", "/"))
     start = parse_time(cells["start"]) if cells.get("start") else 0.0

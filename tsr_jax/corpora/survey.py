@@ -10,7 +10,7 @@ from tsr_jax.corpora.clips import Clip, Corpus
 from tsr_jax.corpora.history import Footage
 from tsr_jax.corpora.overlap import Span, overlapping_pairs
 from tsr_jax.digest import digest_of
-from tsr_jax.errors import InputError, raise_faults
+from tsr_jax.errors import InputError, as_input_error, raise_faults
 from tsr_jax.files import read_json, write_json
 from tsr_jax.parallel import in_order
 from tsr_jax.progress import progress_bar
@@ -71,7 +71,8 @@ def _footage(source: Source, examined: Examined | InputError) -> Footage:
     width, height = source.crop[2:] if source.crop else (outline.width, outline.height)
     seconds = (source.end or outline.seconds) - source.start
     aspect = width * outline.pixel_aspect / height
-    first, last = (round(time * outline.fps, 2) for time in (source.start, source.start + seconds))
+    first = round(source.start * outline.fps, 2)
+    last = round((source.start + seconds) * outline.fps, 2)
     span = Span(outline.content, first, last, round(outline.fps, 2), source.crop)
     return Footage(digest, outline.fps, seconds, video, aspect, span, outline.is_irregular)
 
@@ -94,10 +95,8 @@ def _examine_all(sources: list[Source], cache_dir: Path, workers: int) -> dict[S
     def examine(source: Source) -> Examined | InputError:
         try:
             return _examine(source, cache)
-        except InputError as error:
-            return error
-        except OSError as error:
-            return InputError(f"{error.filename}: {error.strerror}")
+        except (InputError, OSError) as error:
+            return as_input_error(error)
 
     try:
         results = progress_bar(in_order(examine, sources, workers), "Checking", "video", total=len(sources))

@@ -16,26 +16,37 @@ def label_spans(log_probs: np.ndarray, labels: Sequence[int]) -> list[tuple[int,
 
     The labels must have a path.
     """
+    # The states of a path are the labels, with a blank before, between and after them.
     states = np.zeros(2 * len(labels) + 1, int)
     states[1::2] = labels
-    may_skip = states[2:] != states[:-2]
+    path = _likeliest_path(log_probs, states)
+    label_states = np.arange(1, len(states), 2)
+    starts = np.searchsorted(path, label_states, "left").tolist()
+    ends = np.searchsorted(path, label_states, "right").tolist()
+    return list(zip(starts, ends, strict=True))
 
+
+def _likeliest_path(log_probs: np.ndarray, states: np.ndarray) -> np.ndarray:
+    """Each step's index into `states`, by Viterbi's algorithm."""
+    may_skip_blank = states[2:] != states[:-2]
     score = np.full(len(states), -np.inf)
     score[0] = 0
-    options = np.full((3, len(states)), -np.inf)
-    moves = np.empty((len(log_probs), len(states)), np.int8)
+    # A state is reached by staying in it, from the one before, or from two before.
+    ways = np.full((3, len(states)), -np.inf)
+    advances = np.empty((len(log_probs), len(states)), np.int8)
     for step, row in enumerate(log_probs):
-        options[0] = score
-        options[1, 1:] = score[:-1]
-        options[2, 2:] = np.where(may_skip, score[:-2], -np.inf)
-        moves[step] = options.argmax(axis=0)
-        score = options.max(axis=0) + row[states]
+        ways[0] = score
+        ways[1, 1:] = score[:-1]
+        ways[2, 2:] = np.where(may_skip_blank, score[:-2], -np.inf)
+        advances[step] = ways.argmax(axis=0)
+        score = ways.max(axis=0) + row[states]
 
-    state = len(states) - 1 - int(score[::-1][:2].argmax())
+    # A path ends in the last blank or the last label.
+    state = len(states) - 1
+    if state > 0 and score[state - 1] > score[state]:
+        state -= 1
     path = np.empty(len(log_probs), int)
     for step in reversed(range(len(log_probs))):
         path[step] = state
-        state -= int(moves[step, state])
-    label_states = np.arange(1, len(states), 2)
-    starts, ends = (np.searchsorted(path, label_states, side).tolist() for side in ("left", "right"))
-    return list(zip(starts, ends, strict=True))
+        state -= int(advances[step, state])
+    return path

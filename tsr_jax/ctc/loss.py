@@ -29,12 +29,15 @@ def ctc_loss(head: Head, labels: Array, label_lengths: Array) -> tuple[Array, Ar
     return jnp.where(feasible, losses, 0), feasible
 
 
+def _softened(head: Head) -> Array:
+    """(clips, steps, classes - 1) log-probabilities of the glosses alone, at TEMPERATURE."""
+    return jax.nn.log_softmax(zero_padding(head.logits[..., 1:], head.lengths) / TEMPERATURE)
+
+
 def seqkd_loss(teacher: Head, student: Head) -> Array:
     """KL(teacher || student) without the blank, averaged over real steps. The teacher gets no gradient."""
-    target, estimate = (
-        jax.nn.log_softmax(zero_padding(head.logits[..., 1:], head.lengths) / TEMPERATURE)
-        for head in (jax.lax.stop_gradient(teacher), student)
-    )
+    target = _softened(jax.lax.stop_gradient(teacher))
+    estimate = _softened(student)
     # The expm1 terms sum to zero, and cancel the rounding of the two normalisers. Padding is uniform and adds nothing.
     divergence = (jnp.exp(target) * (jnp.expm1(estimate - target) - (estimate - target))).sum()
     return TEMPERATURE**2 * divergence / jnp.maximum(student.lengths.sum(), 1)

@@ -1,6 +1,7 @@
 """Turning the plan of a step into packed arrays."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 from tsr_jax.ctc.align import steps_needed
 from tsr_jax.data.plan import BatchPlan, BatchShape, ClipPlan
 from tsr_jax.models.base_model import Pack
+from tsr_jax.rounding import divide_up
 
 
 class Batch(NamedTuple):
@@ -31,6 +33,14 @@ class Share(NamedTuple):
     first: int
     stop: int
     devices: int
+
+
+class _Space(NamedTuple):
+    """Where a batch's frames go. A slot is a row among all hosts' packs, one pack after another."""
+
+    packs: tuple[Pack, ...]
+    slots: np.ndarray  # (frames,)
+    places: dict[int, np.ndarray]  # for each slot that this host holds, its (side, side, 3) view into `packs`
 
 
 ONE_DEVICE = Share(0, 1, 1)
@@ -89,56 +99,72 @@ class Batches:
         return self.pack([NO_CLIP] * self.plan.batch_size, shape, 0)
 
     def pack(self, clips: Sequence[ClipPlan], shape: BatchShape, step: int) -> Batch:
-        loaded = [clip.frames if self.with_dense else clip.frames[clip.kept] for clip in clips]
-        counts = [len(frames) for frames in loaded]
-        # Where the factor varies, the frames kept say little about the number of all frames.
-        kept = shape.longest * len(clips) if self.with_dense and self.plan.max_factor else shape.total
-        capacity = kept * (self.plan.factor if self.with_dense else 1)
-        packs, rows, targets = self._allocate(sum(counts), capacity, step)
-        slots = np.split(rows, np.cumsum(counts)[:-1])
-
-        for clip, frames, clip_slots in zip(clips, loaded, slots, strict=True):
-            # Stretching repeats frames, and each is decoded once.
-            copies: dict[int, list[np.ndarray]] = {}
-            for frame, slot in zip(frames.tolist(), clip_slots.tolist(), strict=True):
-                if slot in targets:
-                    copies.setdefault(frame, []).append(targets[slot])
-            for picture, places in zip(self.read(clip, [*copies]) if copies else (), copies.values(), strict=True):
-                for place in places:
-                    place[...] = picture
+        shown = [clip.frames if self.with_dense else clip.frames[clip.kept] for clip in clips]
+        counts = [len(frames) for frames in shown]
+        space = self._allocate(sum(counts), self._capacity(shape), step)
+        slots = np.split(space.slots, np.cumsum(counts)[:-1])
+        for clip, frames, clip_slots in zip(clips, shown, slots, strict=True):
+            self._fill(space, clip, frames, clip_slots)
 
         dense = None
         if self.with_dense:
             dense = pad_rows(slots, shape.longest * self.plan.factor)
             slots = [clip_slots[clip.kept] for clip_slots, clip in zip(slots, clips, strict=True)]
-        positions, lengths = self._join([clip.kept for clip in clips], shape.longest)
-        most = self.plan.join * max(map(len, self.labels))
+        padded_slots, lengths = self._join(slots, shape.longest)
+        positions, _ = self._join([clip.kept for clip in clips], shape.longest)
+        if self.plan.max_factor is None:
+            dense_lengths = lengths * self.plan.factor
+        else:
+            dense_lengths = np.array([len(clip.frames) for clip in clips], np.int32)
+        labels, label_lengths = self._pad_labels(clips)
+        return Batch(space.packs, padded_slots, positions, lengths, dense_lengths, labels, label_lengths, dense)
+
+    def _capacity(self, shape: BatchShape) -> int:
+        """The frames that a batch of this shape has room for."""
+        if not self.with_dense:
+            return shape.total
+        if self.plan.max_factor is None:
+            return shape.total * self.plan.factor
+        # Where the factor varies, the frames kept say little about the number of all frames.
+        return self.plan.batch_size * shape.longest * self.plan.factor
+
+    def _fill(self, space: _Space, clip: ClipPlan, frames: np.ndarray, slots: np.ndarray) -> None:
+        """Reads those of a clip's frames that this host holds. Stretching repeats frames, and each is decoded once."""
+        places_by_frame = defaultdict(list)
+        for frame, slot in zip(frames.tolist(), slots.tolist(), strict=True):
+            if slot in space.places:
+                places_by_frame[frame].append(space.places[slot])
+        if not places_by_frame:
+            return
+        for picture, places in zip(self.read(clip, list(places_by_frame)), places_by_frame.values(), strict=True):
+            for place in places:
+                place[...] = picture
+
+    def _pad_labels(self, clips: Sequence[ClipPlan]) -> tuple[np.ndarray, np.ndarray]:
         by_clip = [() if clip is NO_CLIP else self.labels[clip.clip] for clip in clips]
-        labels, label_lengths = self._join(by_clip, most)
-        exact = np.array([len(clip.frames) for clip in clips], np.int32)
-        dense_lengths = exact if self.plan.max_factor else lengths * self.plan.factor
-        padded_slots, _ = self._join(slots, shape.longest)
-        return Batch(packs, padded_slots, positions, lengths, dense_lengths, labels, label_lengths, dense)
+        return self._join(by_clip, self.plan.join * max(map(len, self.labels)))
 
     def _join(self, by_clip: Sequence[Sequence[int] | np.ndarray], size: int) -> tuple[np.ndarray, np.ndarray]:
         return pad_rows([np.concatenate(row) for row in self.plan.rows(by_clip)], size)
 
-    def _allocate(
-        self, count: int, capacity: int, step: int
-    ) -> tuple[tuple[Pack, ...], np.ndarray, dict[int, np.ndarray]]:
-        """Empty packs for `count` frames, the (count,) row of each frame, and where this host holds its rows."""
-        room, passing = (math.ceil(self.gradient_share * frames) for frames in (capacity, count))
-        passes = self.plan.rng("packs", step).permutation(count) < passing
+    def _allocate(self, count: int, capacity: int, step: int) -> _Space:
+        """Empty packs for `count` frames, of which a random `gradient_share` go into the first."""
+        first_size = math.ceil(self.gradient_share * capacity)
+        passes_gradients = self.plan.rng("packs", step).permutation(count) < math.ceil(self.gradient_share * count)
+        groups = [(first_size, passes_gradients)]
+        if first_size < capacity:
+            groups.append((capacity - first_size, ~passes_gradients))
+
         packs = []
-        rows = np.zeros(count, int)
+        slots = np.zeros(count, int)
+        places: dict[int, np.ndarray] = {}
         offset = 0
-        targets: dict[int, np.ndarray] = {}
-        for size, members in [(room, passes)] + [(capacity - room, ~passes)] * (room < capacity):
-            each = -(-size // self.share.devices)
-            mine = np.arange(self.share.first * each, self.share.stop * each)
+        for size, members in groups:
+            per_device = divide_up(size, self.share.devices)
+            mine = np.arange(self.share.first * per_device, self.share.stop * per_device)
             frames = np.zeros((len(mine), self.side, self.side, 3), np.uint8)
             packs.append(Pack(frames, mine < members.sum()))
-            rows[members] = offset + np.arange(members.sum())
-            targets.update(zip((offset + mine).tolist(), frames, strict=True))
-            offset += each * self.share.devices
-        return tuple(packs), rows, targets
+            slots[members] = offset + np.arange(members.sum())
+            places.update(zip((offset + mine).tolist(), frames, strict=True))
+            offset += per_device * self.share.devices
+        return _Space(tuple(packs), slots, places)

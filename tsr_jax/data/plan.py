@@ -8,9 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tsr_jax.data.distortion import Distortion
-from tsr_jax.video.pickers import follow_motion, sample_positions
+from tsr_jax.rounding import divide_up, round_up
+from tsr_jax.video.pickers import EvenPicker, Picker
 
 SHAPE_SAMPLES = 2000
+# What a padded step of the temporal model costs, in filler frames.
+STEP_COST = 0.2
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Augmentation:
     def lengths(self, frames: np.ndarray, draws: np.ndarray | float) -> np.ndarray:
         """New lengths for clips of `frames` frames, given draws in [-1, 1]."""
         stretched = np.clip((frames * (1 + self.stretch * draws)).astype(int), self.min_frames, self.max_frames or None)
-        return -(-stretched // self.multiple) * self.multiple
+        return round_up(stretched, self.multiple)
 
 
 class ClipPlan(NamedTuple):
@@ -52,16 +55,16 @@ class ClipPlan(NamedTuple):
 class BatchShape(NamedTuple):
     """One compiled shape, in kept frames."""
 
-    total: int
-    longest: int
+    total: int  # of all clips
+    longest: int  # of one row
 
 
 class BatchPlan:
     """Plans any step on its own, so the step number is all that resuming needs.
 
-    With `max_factor`, each clip draws its own factor, from `factor` up. With each clip's `motion`, the kept frames
-    follow that, and `sampling` is not used. An epoch is one pass over the clips, or more if those have fewer
-    frames than `epoch_frames`.
+    With `max_factor`, each clip draws its own factor, from `factor` up. The `picker` draws the kept frames, by
+    `sampling` or by each clip's `motion`. An epoch is one pass over the clips, or more if those have fewer frames than
+    `epoch_frames`.
     """
 
     def __init__(
@@ -76,7 +79,8 @@ class BatchPlan:
         factor: int = 1,
         sampling: str = "equal",
         join: int = 1,
-        max_factor: int = 0,
+        max_factor: int | None = None,
+        picker: type[Picker] = EvenPicker,
         motion: Sequence[np.ndarray] = (),
         epoch_frames: int = 0,
     ):
@@ -88,7 +92,8 @@ class BatchPlan:
         self.sampling = sampling
         self.join = join
         self.max_factor = max_factor
-        self.motion = motion
+        self.picker = picker
+        self.motion = motion or [np.zeros(length, int) for length in lengths]
         self.batch_size = min(batch_size, len(lengths))
         self.steps_per_pass = math.ceil(len(lengths) / self.batch_size)
         self.steps_per_epoch = max(self.steps_per_pass, math.ceil(epoch_frames / (lengths.mean() * self.batch_size)))
@@ -108,56 +113,78 @@ class BatchPlan:
         plans = []
         for clip, length in zip(chosen.tolist(), stretched.tolist(), strict=True):
             frames = np.sort(rng.choice(self.lengths[clip], length, replace=length > self.lengths[clip]))
-            factor = int(self._factors(rng, ()))
-            if self.motion:
-                travelled = np.cumsum(self.motion[clip])[frames]
-                kept = follow_motion(np.diff(travelled, prepend=travelled[0]), factor, rng.random())
-            else:
-                kept = sample_positions(length, factor, self.sampling, rng)
+            picker = self.picker(int(self._factors(rng, ())))
+            kept = picker.draw(self._motion_between(clip, frames), self.sampling, rng)
             top, left = rng.integers(self.margin + 1, size=2).tolist()
             flip = rng.random() < self.augmentation.flip
             plans.append(ClipPlan(clip, frames, kept, (top, left), flip, self.augmentation.distortion(distortion_rng)))
         return plans
 
+    def _motion_between(self, clip: int, frames: np.ndarray) -> np.ndarray:
+        """The (time,) motion of a clip that shows just these of its stored frames."""
+        travelled = np.cumsum(self.motion[clip])[frames]
+        return np.diff(travelled, prepend=travelled[0])
+
     def _factors(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        return rng.integers(self.factor, self.max_factor + 1, shape) if self.max_factor else np.full(shape, self.factor)
+        if self.max_factor is None:
+            return np.full(shape, self.factor)
+        return rng.integers(self.factor, self.max_factor + 1, shape)
 
     def rows[T](self, clips: Sequence[T]) -> list[Sequence[T]]:
         """The clips of a batch in groups, each of which the temporal model reads end to end as one."""
         return [clips[start : start + self.join] for start in range(0, len(clips), self.join)]
 
     def shape_of(self, clips: list[ClipPlan]) -> BatchShape:
+        """The smallest of the plan's shapes that holds these clips."""
         total = sum(len(clip.kept) for clip in clips)
-        longest = max(sum(-(-len(clip.frames) // self.factor) for clip in row) for row in self.rows(clips))
+        room = [divide_up(len(clip.frames), self.factor) for clip in clips]
+        longest = max(sum(row) for row in self.rows(room))
         return next(shape for shape in self.shapes if total <= shape.total and longest <= shape.longest)
 
     def _choose_shapes(self, count: int) -> list[BatchShape]:
         """At most `count` shapes, smallest first: the worst case, and those that save most on sample batches."""
-        worst = np.sort(-(-self.augmentation.lengths(self.lengths, 1.0) // self.factor))[-self.batch_size :]
+        totals, longests = self._sample_needs()
+
+        def costs(shape: BatchShape) -> np.ndarray:
+            """What each sample batch would cost in this shape, and infinity where it does not fit."""
+            cost = shape.total + STEP_COST * self.batch_size / self.join * shape.longest
+            return np.where((totals <= shape.total) & (longests <= shape.longest), cost, np.inf)
+
+        candidates = _candidate_shapes(totals, longests)
+        offers = np.array([costs(shape) for shape in candidates])
+        worst = self._worst_shape()
+        chosen = {worst}
+        paid = costs(worst)
+        for _ in range(count - 1):
+            best = int(np.minimum(offers, paid).sum(axis=1).argmin())
+            if (offers[best] < paid).any():
+                chosen.add(candidates[best])
+                paid = np.minimum(offers[best], paid)
+        return sorted(chosen)
+
+    def _worst_shape(self) -> BatchShape:
+        """That of the longest clips, stretched the most."""
+        kept = np.sort(divide_up(self.augmentation.lengths(self.lengths, 1.0), self.factor))
+        largest = kept[-self.batch_size :]
+        return BatchShape(int(largest.sum()), int(largest[-self.join :].sum()))
+
+    def _sample_needs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The (samples,) `total` and `longest` of random batches."""
         # A fixed seed, so that runs with other seeds share their compiled steps.
         rng = np.random.default_rng(0)
         lengths = np.array([rng.choice(self.lengths, self.batch_size, replace=False) for _ in range(SHAPE_SAMPLES)])
         lengths = self.augmentation.lengths(lengths, rng.uniform(-1, 1, lengths.shape))
-        totals = (-(-lengths // self._factors(rng, lengths.shape))).sum(axis=1)
-        longests = np.max([np.sum(row, axis=0) for row in self.rows([*-(-lengths.T // self.factor)])], axis=0)
+        totals = divide_up(lengths, self._factors(rng, lengths.shape)).sum(axis=1)
+        room_by_clip = list(divide_up(lengths.T, self.factor))
+        room_by_row = [np.sum(row, axis=0) for row in self.rows(room_by_clip)]
+        return totals, np.max(room_by_row, axis=0)
 
-        candidates = [
-            BatchShape(int(total), int(np.quantile(longests[totals <= total], share, method="higher")))
-            for total in np.unique(np.quantile(totals, np.linspace(0, 1, 101), method="higher"))
-            for share in (0.8, 0.95, 1.0)
-        ]
 
-        def costs(shape: BatchShape) -> np.ndarray:
-            # A padded step of the temporal model costs far less than a filler frame.
-            cost = shape.total + 0.2 * self.batch_size / self.join * shape.longest
-            return np.where((totals <= shape.total) & (longests <= shape.longest), cost, np.inf)
-
-        shapes = {BatchShape(int(worst.sum()), int(worst[-self.join :].sum()))}
-        paid = costs(*shapes)
-        offers = np.array([costs(shape) for shape in candidates])
-        for _ in range(count - 1):
-            best = int(np.minimum(offers, paid).sum(axis=1).argmin())
-            if (offers[best] < paid).any():
-                shapes.add(candidates[best])
-                paid = np.minimum(offers[best], paid)
-        return sorted(shapes)
+def _candidate_shapes(totals: np.ndarray, longests: np.ndarray) -> list[BatchShape]:
+    """For each percentile of the totals, shapes that hold most or all of the sample batches up to it."""
+    candidates = []
+    for total in np.unique(np.quantile(totals, np.linspace(0, 1, 101), method="higher")):
+        for share in (0.8, 0.95, 1.0):
+            longest = np.quantile(longests[totals <= total], share, method="higher")
+            candidates.append(BatchShape(int(total), int(longest)))
+    return candidates

@@ -23,7 +23,7 @@ from tsr_jax.data.sharing import exclusive, mirror
 from tsr_jax.digest import digest_of
 from tsr_jax.errors import InputError, raise_faults
 from tsr_jax.files import is_remote, local_dir, read_json, read_versioned, write_atomically
-from tsr_jax.parallel import chained
+from tsr_jax.parallel import read_ahead
 from tsr_jax.progress import log, progress_bar
 from tsr_jax.video.frames import LazyFrame, read_frames, read_stretches
 from tsr_jax.video.framing import same_shape
@@ -176,7 +176,8 @@ def _write(clips: list[Clip], seconds: list[float], preprocessing: Preprocessing
     writer = _open_writer(folder, done)
     faults = []
     videos = itertools.groupby(clips[done:], key=lambda clip: clip.source.path)
-    results = chained((_encode(list(group), preprocessing) for _, group in videos), workers, sip=2, head_start=16)
+    streams = (_encode(list(group), preprocessing) for _, group in videos)
+    results = itertools.chain.from_iterable(read_ahead(streams, workers, sip=2, head_start=16))
     encoded = iter(progress_bar(results, "Preparing", "clip", total=len(clips), initial=done))
 
     def shard() -> Iterator[dict[str, list[bytes]]]:
@@ -184,8 +185,9 @@ def _write(clips: list[Clip], seconds: list[float], preprocessing: Preprocessing
             if isinstance(clip, InputError):
                 faults.append(str(clip))
             elif not faults:
-                motion.append(clip[1])
-                yield {"frames": clip[0]}
+                frames, clip_motion = clip
+                motion.append(clip_motion)
+                yield {"frames": frames}
 
     try:
         for start in range(done, len(clips), CLIPS_PER_SHARD):

@@ -1,8 +1,7 @@
-"""The compiled forward path of inference: from frames to log-probabilities. It reads no file."""
+"""A model's three compiled passes: extract, rebuild and read. Nothing here reads a file."""
 
 import functools
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,11 +10,26 @@ import numpy as np
 from jax import Array
 
 from tsr_jax.errors import InputError
-from tsr_jax.inference.extraction import extract_stream
+from tsr_jax.inference.extraction import Extraction
+from tsr_jax.methods import Method, WeightsKey
 from tsr_jax.models.base_model import BaseModel, Variables
-from tsr_jax.models.catalog import LEARNED, Method, TrainedUpsampler
 from tsr_jax.models.folding import freeze
 from tsr_jax.models.upsamplers import Sparse, Upsampler
+from tsr_jax.rounding import divide_up, round_up
+from tsr_jax.saved.model import TrainedUpsampler
+
+
+class Picked(NamedTuple):
+    """All that a method takes from a clip."""
+
+    features: np.ndarray  # (kept, c), of the frames that it keeps
+    positions: Sequence[int]  # of those frames
+    length: int  # of the clip, in frames
+
+
+class Rebuilt(NamedTuple):
+    features: Array  # (1, size, c), of every step and then padding
+    lengths: Array  # (1,), the steps before the padding
 
 
 class Reading(NamedTuple):
@@ -35,62 +49,71 @@ def _upsample(upsampler: Upsampler, size: int, variables: Variables, sparse: Spa
 @functools.partial(jax.jit, static_argnums=0)
 def _read(base_model: BaseModel, variables: Variables, features: Array, lengths: Array) -> tuple[Array, Array]:
     heads: Any = base_model.apply(variables, features, lengths, train=False, method="read")
-    local = heads[1] if len(heads) > 1 and heads[1].logits.shape == heads[0].logits.shape else heads[0]
-    return jax.nn.log_softmax(jnp.stack([heads[0].logits[0], local.logits[0]])), heads[0].lengths[0]
+    decoded = heads[0]
+    has_local_head = len(heads) > 1 and heads[1].logits.shape == decoded.logits.shape
+    local = heads[1] if has_local_head else decoded
+    return jax.nn.log_softmax(jnp.stack([decoded.logits[0], local.logits[0]])), decoded.lengths[0]
 
 
 def _padded_size(steps: int) -> int:
     """The next of 64, 128, 192, 256, 384, 512, 768, ..., so that few shapes are compiled."""
     unit = max(64, 2 ** (steps - 1).bit_length() // 4)
-    return -(-steps // unit) * unit
+    return round_up(steps, unit)
 
 
 class CompiledModel:
+    """A model's weights on the device, in the form that runs fastest there."""
+
     def __init__(
         self,
         base_model: BaseModel,
         variables: Variables,
-        upsamplers: Mapping[Method, TrainedUpsampler],
+        upsamplers: Mapping[WeightsKey, TrainedUpsampler],
         frame_side: int,
     ):
         self.base_model = base_model
-        self._upsamplers = upsamplers
         self._variables = jax.device_put(freeze(base_model, variables, frame_side))
-        self._upsampler_variables: dict[Method, Variables] = {}
+        self._upsamplers = upsamplers
+        self._upsampler_variables: dict[WeightsKey, Variables] = {}  # those that have been put on the device
 
-    def extract(self, frames: Iterable[np.ndarray]) -> np.ndarray:
-        """The (frames, c) features of (H, W, 3) frames."""
-        return next(self.extract_stream(itertools.chain(frames, [None])))[1]
+    def extraction(self) -> Extraction:
+        return Extraction(self.base_model, self._variables)
 
-    def extract_stream[Mark](self, stream: Iterable[np.ndarray | Mark]) -> Iterator[tuple[Mark, np.ndarray]]:
-        return extract_stream(self.base_model, self._variables, stream)
+    def pick(self, pictures: Sequence[np.ndarray] | np.ndarray, method: Method) -> Picked:
+        """What the method takes from a whole clip of (H, W, 3) pictures."""
+        kept = method.picker().pick(pictures)
+        features = self.extraction().extract(frame.picture for frame in kept)
+        return Picked(features, [frame.position for frame in kept], len(pictures))
 
-    def read(self, features: np.ndarray, positions: Sequence[int], count: int, method: Method) -> Reading:
-        """What the temporal model makes of a clip of `count` frames, from the (kept, c) features at `positions`."""
-        return self.read_rebuilt(*self.rebuild(features, positions, count, method))
+    def read(self, picked: Picked, method: Method) -> Reading:
+        """What the temporal model makes of a clip."""
+        return self.read_rebuilt(self.rebuild(picked, method))
 
-    def rebuild(
-        self, features: np.ndarray, positions: Sequence[int], count: int, method: Method
-    ) -> tuple[Array, Array]:
-        """The (1, size, c) features of every step, then padding, and their (1,) length."""
-        length = method.dense_length(count)
-        size = _padded_size(max(length, (len(features) - 1) * method.factor + 1))
-        filler = -(-size // method.factor) - len(features)
-        padded = np.pad(features, ((0, filler), (0, 0)))[None], np.pad(positions, (0, filler))[None]
-        sparse = Sparse(*jax.device_put((*padded, np.array([len(features)]), np.array([length]))))
+    def rebuild(self, picked: Picked, method: Method) -> Rebuilt:
+        kept = len(picked.positions)
+        length = method.dense_length(picked.length)
+        size = _padded_size(max(length, (kept - 1) * method.factor + 1))
+        filler = divide_up(size, method.factor) - kept
+        sparse = Sparse(
+            features=jax.device_put(np.pad(picked.features, ((0, filler), (0, 0)))[None]),
+            positions=jax.device_put(np.pad(picked.positions, (0, filler))[None]),
+            lengths=jax.device_put(np.array([kept])),
+            dense_lengths=jax.device_put(np.array([length])),
+        )
         upsampler, variables = self._upsampler(method)
-        return _upsample(upsampler, size, variables, sparse), sparse.dense_lengths
+        return Rebuilt(_upsample(upsampler, size, variables, sparse), sparse.dense_lengths)
 
-    def read_rebuilt(self, rebuilt: Array, lengths: Array) -> Reading:
-        log_probs, steps = jax.device_get(_read(self.base_model, self._variables, rebuilt, lengths))
-        if not np.isfinite(log_probs[:, :steps]).all():
+    def read_rebuilt(self, rebuilt: Rebuilt) -> Reading:
+        padded, steps = jax.device_get(_read(self.base_model, self._variables, rebuilt.features, rebuilt.lengths))
+        log_probs = padded[:, :steps]
+        if not np.isfinite(log_probs).all():
             raise InputError("The model's output is not finite: its weights are damaged, or its training diverged")
-        return Reading(*log_probs[:, :steps])
+        return Reading(*log_probs)
 
     def _upsampler(self, method: Method) -> tuple[Upsampler, Variables]:
-        if method.name not in LEARNED:
+        if not method.kind.is_learned:
             return method.upsampler(), {}
-        block, variables = self._upsamplers[method.key]
+        trained = self._upsamplers[method.key]
         if method.key not in self._upsampler_variables:
-            self._upsampler_variables[method.key] = jax.device_put(variables)
-        return method.upsampler(block), self._upsampler_variables[method.key]
+            self._upsampler_variables[method.key] = jax.device_put(trained.variables)
+        return method.upsampler(trained.block), self._upsampler_variables[method.key]

@@ -2,9 +2,10 @@
 
 import functools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -24,7 +25,8 @@ def chunk_size(frame: np.ndarray) -> int:
     """Small on a CPU, where filler costs as much as real frames, and a short clip should give each core a chunk."""
     if jax.default_backend() != "cpu":
         return 32
-    return int(np.clip(8 * 224**2 // frame[..., 0].size, 8, 32))
+    height, width, _ = frame.shape
+    return min(max(8 * 224**2 // (height * width), 8), 32)
 
 
 @functools.cache
@@ -32,56 +34,78 @@ def _cores() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_count(0), "extractor")
 
 
-def _start(base_model: BaseModel, variables: Variables, frames: list[np.ndarray]) -> Callable[[], np.ndarray]:
-    """Starts on one chunk, and gives a function that waits for its features."""
-    chunk = as_chunk(frames)
-    if jax.default_backend() != "cpu":
-        return functools.partial(np.asarray, _extract(base_model, variables, chunk))
-    # XLA would share each small operation among the cores, which gains far less than a chunk for each core.
-    return _cores().submit(lambda: np.asarray(_extract(base_model, variables, chunk))).result
-
-
 def as_chunk(frames: list[np.ndarray]) -> np.ndarray:
     """At most a chunk of (H, W, 3) frames as one array, filled up with the last."""
-    return np.stack(frames + frames[-1:] * (chunk_size(frames[0]) - len(frames)))
+    filler = [frames[-1]] * (chunk_size(frames[0]) - len(frames))
+    return np.stack(frames + filler)
 
 
-def extract_stream[Mark](
-    base_model: BaseModel, variables: Variables, stream: Iterable[np.ndarray | Mark]
-) -> Iterator[tuple[Mark, np.ndarray]]:
-    """Yields each mark in a stream of (H, W, 3) frames, with the (frames, c) features since the mark before.
+@dataclass
+class _Chunk:
+    rows: list[np.ndarray] = field(default_factory=list)  # each frame's (c,) features, once they have arrived
 
-    Chunks run across marks, so many short clips cost no more filler than one long one.
+
+class PendingFeature(NamedTuple):
+    """Stands for one frame's features while the extractor works on them."""
+
+    chunk: _Chunk
+    row: int
+
+    @property
+    def has_arrived(self) -> bool:
+        return bool(self.chunk.rows)
+
+
+class Extraction:
+    """Takes frames one by one, and extracts them in the background.
+
+    Chunks run across clips, so many short clips cost no more filler than one long one.
     """
-    frames: list[np.ndarray] = []
-    size = 0
-    marks: deque[tuple[Mark, int]] = deque()  # each with its number of frames
-    unmarked = 0
-    running: deque[Callable[[], np.ndarray]] = deque()
-    ahead = thread_count(0) + 1 if jax.default_backend() == "cpu" else 2
-    rows: list[np.ndarray] = []
 
-    def finished(in_flight: int) -> Iterator[tuple[Mark, np.ndarray]]:
-        while len(running) > in_flight:
-            rows.extend(running.popleft()())
-        while marks and marks[0][1] <= len(rows):
-            mark, count = marks.popleft()
-            yield mark, np.array(rows[:count])
-            del rows[:count]
+    def __init__(self, base_model: BaseModel, variables: Variables):
+        self._extract = functools.partial(_extract, base_model, variables)
+        self._is_on_cpu = jax.default_backend() == "cpu"
+        self._most_running = thread_count(0) + 1 if self._is_on_cpu else 2
+        self._filling = _Chunk()
+        self._frames: list[np.ndarray] = []  # of the chunk that is filling
+        self._running: deque[tuple[_Chunk, Callable[[], np.ndarray]]] = deque()  # each with a way to wait for it
 
-    for item in stream:
-        if not isinstance(item, np.ndarray):
-            marks.append((item, unmarked))
-            unmarked = 0
-            continue
-        frames.append(item)
-        unmarked = unmarked + 1
-        size = size or chunk_size(item)
-        if len(frames) == size:
-            running.append(_start(base_model, variables, frames))
-            frames.clear()
-            # The device works on these while the next chunk is gathered.
-            yield from finished(in_flight=ahead)
-    if frames:
-        running.append(_start(base_model, variables, frames))
-    yield from finished(in_flight=0)
+    def add(self, frame: np.ndarray) -> PendingFeature:
+        """Takes an (H, W, 3) frame. It waits only if the extractor has fallen a few chunks behind."""
+        pending = PendingFeature(self._filling, len(self._frames))
+        self._frames.append(frame)
+        if len(self._frames) == chunk_size(frame):
+            self.flush()
+            if len(self._running) > self._most_running:
+                self._receive_oldest()
+        return pending
+
+    def flush(self) -> None:
+        """Starts on the frames that it holds, however few."""
+        if self._frames:
+            self._running.append((self._filling, self._start(as_chunk(self._frames))))
+            self._filling = _Chunk()
+            self._frames = []
+
+    def collect(self, pending: Sequence[PendingFeature]) -> np.ndarray:
+        """Waits for these features, and gives them as (frames, c)."""
+        if any(chunk is self._filling for chunk, _ in pending):
+            self.flush()
+        while not all(feature.has_arrived for feature in reversed(pending)):
+            self._receive_oldest()
+        return np.array([chunk.rows[row] for chunk, row in pending])
+
+    def extract(self, frames: Iterable[np.ndarray]) -> np.ndarray:
+        """The (frames, c) features of (H, W, 3) frames."""
+        return self.collect([self.add(frame) for frame in frames])
+
+    def _start(self, frames: np.ndarray) -> Callable[[], np.ndarray]:
+        """Starts on one chunk, and gives a function that waits for its features."""
+        if not self._is_on_cpu:
+            return functools.partial(np.asarray, self._extract(frames))
+        # XLA would share each small operation among the cores, which gains far less than a chunk for each core.
+        return _cores().submit(lambda: np.asarray(self._extract(frames))).result
+
+    def _receive_oldest(self) -> None:
+        chunk, wait = self._running.popleft()
+        chunk.rows = list(wait())

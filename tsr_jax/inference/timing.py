@@ -23,23 +23,30 @@ def _middle(gloss: Gloss) -> float:
 
 
 def stitch(glosses: list[Gloss], found: list[Gloss], start: float, previous_end: float) -> None:
-    """Adds a window's glosses to those of the windows before, which it overlaps from `start` to `previous_end`.
+    """Adds a window's glosses to those of the windows before, which it overlaps from `start` to `previous_end`."""
+    kept, skipped = _seam(glosses, found, start, previous_end)
+    del glosses[kept:]
+    for gloss in found[skipped:]:
+        earliest = max(gloss.start, glosses[-1].end if glosses else 0)
+        glosses.append(gloss._replace(start=earliest, end=max(gloss.end, round(earliest + 0.001, 3))))
+
+
+def _seam(glosses: list[Gloss], found: list[Gloss], start: float, previous_end: float) -> tuple[int, int]:
+    """How many of the earlier glosses, and how many of those found, lie before the seam.
 
     The seam is the gloss that both give nearest the middle of the overlap, so that small differences in their timing
     neither lose nor double one. Without such a gloss it is the middle itself.
     """
-    seam = (start + previous_end) / 2
-    shared = [
-        (abs(_middle(new) - seam) + abs(_middle(new) - _middle(glosses[old])), old + 1, index + 1)
-        for old in range(bisect.bisect(glosses, start, key=_middle), len(glosses))
-        for index, new in enumerate(found)
-        if new.gloss == glosses[old].gloss and abs(_middle(new) - _middle(glosses[old])) <= SAME_SECONDS
-    ]
-    distance, keep, skip = min(shared, default=(np.inf, 0, 0))
+    middle = (start + previous_end) / 2
+    shared = []
+    for old_index in range(bisect.bisect(glosses, start, key=_middle), len(glosses)):
+        old = glosses[old_index]
+        for new_index, new in enumerate(found):
+            apart = abs(_middle(new) - _middle(old))
+            if new.gloss == old.gloss and apart <= SAME_SECONDS:
+                shared.append((abs(_middle(new) - middle) + apart, old_index + 1, new_index + 1))
+    distance, kept, skipped = min(shared, default=(np.inf, 0, 0))
     # Near its ends a window lacks context, so a gloss shared only there is no good seam.
-    if distance > (previous_end - start) / 4 + SAME_SECONDS:
-        keep, skip = (bisect.bisect(each, seam, key=_middle) for each in (glosses, found))
-    del glosses[keep:]
-    for gloss in found[skip:]:
-        earliest = max(gloss.start, glosses[-1].end if glosses else 0)
-        glosses.append(gloss._replace(start=earliest, end=max(gloss.end, round(earliest + 0.001, 3))))
+    if distance <= (previous_end - start) / 4 + SAME_SECONDS:
+        return kept, skipped
+    return bisect.bisect(glosses, middle, key=_middle), bisect.bisect(found, middle, key=_middle)

@@ -31,11 +31,10 @@ class _LogFile(logging.Handler):
 def claim(folder: Path, record_name: str) -> Iterator[None]:
     """Locks a folder that is new or holds `record_name`, and copies the log into it. A bucket has no locks."""
     with contextlib.ExitStack() as held:
-        _take(folder, record_name, held)
+        on_leader(_take, folder, record_name, held)
         yield
 
 
-@on_leader
 def _take(folder: Path, record_name: str, held: contextlib.ExitStack) -> None:
     if folder.exists() and not (folder / record_name).exists():
         others = [entry.name for entry in folder.iterdir() if entry.name != "log.txt" and entry.name[0] != "."]

@@ -6,8 +6,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from tsr_jax.defaults import flatten
 from tsr_jax.progress import log
-from tsr_jax.settings.request import Request, flatten
+from tsr_jax.settings.request import Request
 
 # Each setting that the first release lacked, with the value that does what that release did.
 BEFORE_ADDED = {

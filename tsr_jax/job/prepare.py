@@ -9,12 +9,13 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from tsr_jax.corpora.clips import SPLITS, Corpus
-from tsr_jax.corpora.elan.corpus import holds_only_elan, read_elan
 from tsr_jax.corpora.history import Footage, History
 from tsr_jax.corpora.manifest import Layout
-from tsr_jax.corpora.readers import RELEASES, read_corpus
+from tsr_jax.corpora.options import ReadOptions
+from tsr_jax.corpora.readers import READERS, read_corpus
 from tsr_jax.corpora.splits import split_corpus
 from tsr_jax.corpora.survey import survey
+from tsr_jax.corpora.synthetic import draw_corpus
 from tsr_jax.data.store import Store, count_other_shapes, prepare_store
 from tsr_jax.errors import InputError, name_some
 from tsr_jax.files import as_path, local_dir, resolved
@@ -70,13 +71,7 @@ def check_corpus(
     a run has `recorded`, or else that of the model's `history`.
     """
     data_dir = local_dir(as_path(data.dir))
-    if data.source and (data.reader == "elan" or (data.reader not in RELEASES and holds_only_elan(Path(data.source)))):
-        tiers = [tier.strip() for tier in data.gloss_tiers.split(",") if tier.strip()]
-        corpus = read_elan(Path(data.source), tiers, data.sentence_tier, data.pause)
-    else:
-        corpus = read_corpus(
-            data.reader, data.source, data_dir, data.folder_fps, Layout(data.columns, data.gloss_separator)
-        )
+    corpus = _read(data, data_dir)
     for flag, folder in (("--config.data.dir", data_dir), ("--workdir", workdir)):
         if corpus.release and resolved(folder).is_relative_to(corpus.release.resolve()):
             raise InputError(f"{folder} lies inside the corpus, which is never written to. Choose another with {flag}")
@@ -97,25 +92,51 @@ def check_corpus(
     elif not data.reframe:
         preprocessing = replace(preprocessing, framing=None)
 
+    checked = CheckedCorpus(corpus, footage, preprocessing)
+    _log_corpus(checked, data.folder_fps)
+    if recorded and not corpus.release:
+        _warn_of_leaks(checked)
+    return checked
+
+
+def _read(data: ConfigDict, data_dir: Path) -> Corpus:
+    if data.source:
+        layout = Layout(data.columns, data.gloss_separator)
+        options = ReadOptions(data.reader, data.folder_fps, layout, data.gloss_tiers, data.sentence_tier, data.pause)
+        return read_corpus(Path(data.source), options)
+    if data.reader == "synthetic":
+        return draw_corpus(data_dir)
+    raise InputError(
+        f"This config needs a corpus. {READERS[data.reader].how_to_get}.\n"
+        "To try tsr_jax without one, run: tsr --config=demo"
+    )
+
+
+def _log_corpus(checked: CheckedCorpus, folder_fps: float) -> None:
+    corpus = checked.corpus
+    preprocessing = checked.preprocessing
     sizes = ", ".join(f"{len(corpus.indices(split))} {split}" for split in SPLITS)
+    minutes = sum(item.seconds for item in checked.footage) / 60
     log.info(
         f"{'Synthetic corpus' if corpus.synthetic else 'Corpus'}: {sizes} clips; {len(corpus.vocabulary())} glosses "
-        f"in train; {sum(item.seconds for item in footage) / 60:.1f} minutes, read at {preprocessing.fps:.4g} fps"
+        f"in train; {minutes:.1f} minutes, read at {preprocessing.fps:.4g} fps"
     )
-    if preprocessing.framing and (others := count_other_shapes(footage, preprocessing)):
+    others = count_other_shapes(checked.footage, preprocessing)
+    if preprocessing.framing and others:
         log.info(
-            f"{others} of the {len(footage)} clips have another shape than {preprocessing.framing.aspect:.2f}:1, the "
-            "commonest in training. Each is cut or padded to it, keeping all that moves (data.reframe)."
+            f"{others} of the {len(corpus.clips)} clips have another shape than {preprocessing.framing.aspect:.2f}:1, "
+            "the commonest in training. Each is cut or padded to it, keeping all that moves (data.reframe)."
         )
     if not corpus.release and any(clip.source.path.is_dir() for clip in corpus.clips):
-        log.info(f"Folders of frames are taken to be at {data.folder_fps:g} fps (data.folder_fps).")
-    checked = CheckedCorpus(corpus, footage, preprocessing)
-    if recorded and not corpus.release and (leaks := checked.leaks(checked.added_to(History()))):
+        log.info(f"Folders of frames are taken to be at {folder_fps:g} fps (data.folder_fps).")
+
+
+def _warn_of_leaks(checked: CheckedCorpus) -> None:
+    if leaks := checked.leaks(checked.added_to(History())):
         log.warning(
             f"This run's splits hold out {name_some(leaks)}, which overlap training clips, so its scores are too good. "
             "A new work directory gets splits without that."
         )
-    return checked
 
 
 def _training_framing(corpus: Corpus, footage: list[Footage], fps: float, workers: int) -> Framing | None:

@@ -10,7 +10,8 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from tsr_jax.errors import InputError
-from tsr_jax.job.workdir import Workdir
+from tsr_jax.hosts import on_leader
+from tsr_jax.job.workdir import open_workdir
 from tsr_jax.models.base_model import Variables, base_model_shapes
 from tsr_jax.models.catalog import create_base_model
 from tsr_jax.models.resnet import DEPTHS
@@ -23,38 +24,45 @@ from tsr_jax.training.checkpoints import Checkpoints, last_epoch
 
 def load_start(path: Path, code: Mapping[str, Any]) -> SavedModel:
     """A model folder, a work directory's model, or the last checkpoint in a work directory's `stage1`."""
-    if path.name != "stage1" or not last_epoch(path):
-        model = load_model(path)
-        if "int8" in model.variables:
-            raise InputError(f"{path}: is quantized. Train from the float model, and quantize the result")
-        return model
-    model = read_description(Workdir(path.parent).record["model"])
+    if path.name == "stage1" and on_leader(last_epoch, path):
+        return on_leader(_load_checkpoint, path, code)
+    model = load_model(path)
+    if "int8" in model.variables:
+        raise InputError(f"{path}: is quantized. Train from the float model, and quantize the result")
+    return model
+
+
+def _load_checkpoint(folder: Path, code: Mapping[str, Any]) -> SavedModel:
+    model = read_description(open_workdir(folder.parent).record["model"])
     like = base_model_shapes(create_base_model(model.architecture, model.classes, code), model.preprocessing.size)
-    with Checkpoints(path, read_only=True) as checkpoints:
+    with Checkpoints(folder, read_only=True) as checkpoints:
         return replace(model, variables=checkpoints.variables(checkpoints.last_step(), like))
 
 
 def with_imagenet(variables: Variables, extractor: str, file: str) -> Variables:
     """Replaces a ResNet's weights with torchvision's, from `file` or else from the hub."""
     repository = f"timm/{extractor.removesuffix('_cut')}.tv_in1k"
-    if not file:
-        import huggingface_hub
-
-        cached = huggingface_hub.try_to_load_from_cache(repository, "model.safetensors")
-        try:
-            file = (
-                cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(repository, "model.safetensors")
-            )
-        except Exception as error:  # The hub's errors share no base class with those of its HTTP client.
-            raise InputError(
-                f"Could not download the ImageNet weights ({type(error).__name__}). Copy model.safetensors from "
-                f"https://huggingface.co/{repository} and pass --config.model.pretrained_file=FILE"
-            ) from error
+    file = file or _download(repository)
     unused = ("fc.", f"layer{len(DEPTHS[extractor]) + 1}.")
     state = {key: value for key, value in read_safetensors(Path(file)).items() if not key.startswith(unused)}
     like = {collection: tree["extractor"] for collection, tree in variables.items()}
     loaded = from_torch(state, like, resnet_rules("", ""), file)
     return {collection: {**tree, "extractor": loaded[collection]} for collection, tree in variables.items()}
+
+
+def _download(repository: str) -> str:
+    import huggingface_hub
+
+    cached = huggingface_hub.try_to_load_from_cache(repository, "model.safetensors")
+    if isinstance(cached, str):
+        return cached
+    try:
+        return huggingface_hub.hf_hub_download(repository, "model.safetensors")
+    except Exception as error:  # The hub's errors share no base class with those of its HTTP client.
+        raise InputError(
+            f"Could not download the ImageNet weights ({type(error).__name__}). Copy model.safetensors from "
+            f"https://huggingface.co/{repository} and pass --config.model.pretrained_file=FILE"
+        ) from error
 
 
 def check_fit(model: SavedModel, start: SavedModel, code: Mapping[str, Any]) -> None:
@@ -71,17 +79,20 @@ def check_fit(model: SavedModel, start: SavedModel, code: Mapping[str, Any]) -> 
 
 def with_trained(variables: Variables, model: SavedModel, start: SavedModel, code: Mapping[str, Any]) -> Variables:
     """Copies `start` over the fresh `variables` of `model`. Classifiers keep the blank and shared glosses."""
-    old_class = start.class_by_gloss()
-    pairs = [(0, 0)] + [(new, old_class[gloss]) for gloss, new in model.class_by_gloss().items() if gloss in old_class]
-    new_rows, old_rows = map(list, zip(*pairs, strict=True))
+    old_classes = start.class_by_gloss()
+    new_classes = model.class_by_gloss()
+    shared = [gloss for gloss in new_classes if gloss in old_classes]
+    old_rows = [0] + [old_classes[gloss] for gloss in shared]
+    new_rows = [0] + [new_classes[gloss] for gloss in shared]
 
     # A class axis is one that grows with the number of classes, which also finds those of users' own networks.
-    grown = base_model_shapes(create_base_model(model.architecture, model.classes + 1, code), model.preprocessing.size)
-    fresh, trained, grown = (flatten_dict(tree) for tree in (jax.device_get(variables), start.variables, grown))
+    with_one_more = create_base_model(model.architecture, model.classes + 1, code)
+    grown = flatten_dict(base_model_shapes(with_one_more, model.preprocessing.size))
+    trained = flatten_dict(start.variables)
     merged = {}
-    for path, value in fresh.items():
-        axes = np.flatnonzero(np.subtract(grown[path].shape, value.shape)).tolist()
-        merged[path] = np.array(value if axes else trained[path])
-        for axis in axes:
+    for path, fresh in flatten_dict(jax.device_get(variables)).items():
+        class_axes = np.flatnonzero(np.subtract(grown[path].shape, fresh.shape)).tolist()
+        merged[path] = np.array(fresh if class_axes else trained[path])
+        for axis in class_axes:
             merged[path].swapaxes(0, axis)[new_rows] = trained[path].swapaxes(0, axis)[old_rows]
     return {"batch_stats": {}, **unflatten_dict(merged)}

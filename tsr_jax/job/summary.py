@@ -13,25 +13,24 @@ RARE_BELOW = 3
 def summarise(corpus: Corpus, lengths: Sequence[int], fps: float, steps: Callable[[int], int]) -> str:
     """`lengths` are the clips' frame counts, and `steps` gives the base model's output steps for a count."""
     lines = [f"{'split':6}{'clips':>8}{'hours':>8}{'glosses':>9}"]
+    glosses = {}
     for split in filter(corpus.indices, SPLITS):
         members = corpus.indices(split)
-        hours = sum(lengths[n] for n in members) / fps / 3600
-        glosses = sum(len(corpus.clips[n].glosses) for n in members)
-        lines.append(f"{split:6}{len(members):8}{hours:8.2f}{glosses:9}")
+        hours = sum(lengths[index] for index in members) / fps / 3600
+        glosses[split] = Counter(gloss for index in members for gloss in corpus.clips[index].glosses)
+        lines.append(f"{split:6}{len(members):8}{hours:8.2f}{glosses[split].total():9}")
 
-    def listing(subject: str, names: list[str]) -> str:
-        return f"{subject}: {len(names)}" + f" ({name_some(names)})" * bool(names)
+    trained = glosses.pop("train", Counter())
+    lines.append(f"Vocabulary of train: {len(trained)}")
+    rare = sorted(gloss for gloss, count in trained.items() if count < RARE_BELOW)
+    lines.append(_listing(f"Glosses with fewer than {RARE_BELOW} examples in train", rare))
+    for split, held_out in glosses.items():
+        lines.append(_listing(f"Glosses in {split} that train lacks", sorted(held_out.keys() - trained.keys())))
+    clips = zip(corpus.clips, lengths, strict=True)
+    short = [clip.id for clip, length in clips if steps(length) < steps_needed(clip.glosses)]
+    lines.append(_listing("Clips too short for their glosses", short))
+    return "\n".join(lines)
 
-    counts = Counter(gloss for index in corpus.indices("train") for gloss in corpus.clips[index].glosses)
-    lines.append(f"Vocabulary of train: {len(counts)}")
-    rare = sorted(gloss for gloss, count in counts.items() if count < RARE_BELOW)
-    lines.append(listing(f"Glosses with fewer than {RARE_BELOW} examples in train", rare))
-    for split in filter(corpus.indices, SPLITS[1:]):
-        unseen = {gloss for index in corpus.indices(split) for gloss in corpus.clips[index].glosses} - counts.keys()
-        lines.append(listing(f"Glosses in {split} that train lacks", sorted(unseen)))
-    short = [
-        clip.id
-        for clip, length in zip(corpus.clips, lengths, strict=True)
-        if steps(length) < steps_needed(clip.glosses)
-    ]
-    return "\n".join([*lines, listing("Clips too short for their glosses", short)])
+
+def _listing(subject: str, names: list[str]) -> str:
+    return f"{subject}: {len(names)} ({name_some(names)})" if names else f"{subject}: 0"

@@ -49,11 +49,12 @@ class BaseModel(nn.Module):
     def extract(self, packs: Sequence[Pack], train: bool) -> Array:
         """The (frames, c) features of all packs, in order. Only the first passes gradients to the extractor."""
         masks = [jnp.asarray(pack.mask) for pack in packs]
+        by_pack = []
         with self._as_trained():
-            first, *others = (
-                self.extractor((jnp.asarray(pack.frames, jnp.float32) / 127.5 - 1).astype(self.dtype), mask, train)
-                for pack, mask in zip(packs, masks, strict=True)
-            )
+            for pack, mask in zip(packs, masks, strict=True):
+                images = jnp.asarray(pack.frames, jnp.float32) / 127.5 - 1
+                by_pack.append(self.extractor(images.astype(self.dtype), mask, train))
+        first, *others = by_pack
         features = jnp.concatenate([first, *jax.lax.stop_gradient(others)]).astype(self.dtype)
         if self.temporal.projected:
             features = Projection(self.temporal.width, name="projection")(features, jnp.concatenate(masks), train)
@@ -92,7 +93,5 @@ def feature_width(base_model: BaseModel, frame_size: int) -> int:
 @jax.jit(static_argnums=(0, 1))
 def init_upsampler(upsampler: Upsampler, width: int, key: Array) -> Variables:
     one = jnp.ones(1, jnp.int32)
-    return {
-        "batch_stats": {},
-        **upsampler.init(key, Sparse(jnp.zeros((1, 1, width)), one[None], one, one), train=False),
-    }
+    sparse = Sparse(jnp.zeros((1, 1, width)), positions=one[None], lengths=one, dense_lengths=one)
+    return {"batch_stats": {}, **upsampler.init(key, sparse, train=False)}

@@ -2,22 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
 
 from tsr_jax.errors import InputError
-from tsr_jax.models.base_model import BaseModel, Variables
+from tsr_jax.models.base_model import BaseModel
 from tsr_jax.models.cnn_bilstm import CnnBiLSTM
-from tsr_jax.models.lean import Lean
 from tsr_jax.models.light import Light
 from tsr_jax.models.mstnet import ATTENTION_HEADS, MSTNet, MSTNetCSL
 from tsr_jax.models.resnet import DEPTHS, MAX_POOLED, ResNet, rematerialised
 from tsr_jax.models.small import SmallExtractor
 from tsr_jax.models.temporal import TemporalModel
-from tsr_jax.models.tsrnet import TSRNet
-from tsr_jax.models.upsamplers import Linear, Nearest, Upsampler
 from tsr_jax.models.vac import SMKD, VAC, UnpaddedVAC
 
 BASES: dict[str, type[TemporalModel]] = {
@@ -30,36 +27,7 @@ BASES: dict[str, type[TemporalModel]] = {
     "light": Light,
 }
 EXTRACTORS = (*DEPTHS, "small")
-BASELINES = ("nearest", "linear")
-ANY_FACTOR = ("lean", "adaptive")  # one set of weights serves every factor
-LEARNED = ("tsrnet", *ANY_FACTOR)
-
-
-class Method(NamedTuple):
-    """A way to keep one frame in `factor`, and to rebuild the others' features."""
-
-    name: str  # `dense`, or one of BASELINES or LEARNED
-    factor: int
-
-    def __str__(self) -> str:
-        return f"{self.name} at factor {self.factor}" if self.factor else self.name
-
-    @property
-    def key(self) -> "Method":
-        """What its weights are kept under."""
-        return Method(self.name, 0) if self.name in ANY_FACTOR else self
-
-    def dense_length(self, frames: int) -> int:
-        """The steps that the temporal model gets for a clip. The paper's methods rebuild whole windows."""
-        return frames if self.name in ANY_FACTOR else -(-frames // self.factor) * self.factor
-
-    def upsampler(self, block: str = "depthwise", initial_detail: float = 1.0) -> Upsampler:
-        if self.name == "tsrnet":
-            return TSRNet(self.factor, block, initial_detail)
-        return (Lean if self.name in ANY_FACTOR else Linear if self.name == "linear" else Nearest)(self.factor)
-
-
-DENSE = Method("dense", 1)
+MOST_SMALL_FEATURES = 512
 
 
 @dataclass(frozen=True)
@@ -73,11 +41,6 @@ class Architecture:
     @property
     def is_built_in(self) -> bool:
         return self.base in BASES and self.extractor in EXTRACTORS
-
-
-class TrainedUpsampler(NamedTuple):
-    block: str
-    variables: Variables
 
 
 def _from_code(code: Mapping[str, Any], name: str, kind: type, built_in: tuple[str, ...]) -> Any:
@@ -106,18 +69,29 @@ def create_base_model(
     frozen_statistics: bool = False,
 ) -> BaseModel:
     """`code` holds the names that the user's own file defines; `classes` counts the blank."""
-    base = architecture.base
-    name = architecture.extractor
-    width = architecture.width
-    temporal = temporal_class(base, code)
+    temporal = temporal_class(architecture.base, code)
     multiple = ATTENTION_HEADS if issubclass(temporal, MSTNet) else 2
-    if base in BASES and width % multiple:
-        raise InputError(f"model.width is {width}, but {base} needs a multiple of {multiple}")
-    extractor: nn.Module
+    if architecture.base in BASES and architecture.width % multiple:
+        raise InputError(f"model.width is {architecture.width}, but {architecture.base} needs a multiple of {multiple}")
+    extractor = _create_extractor(architecture, code, remat, frozen_stages, frozen_statistics)
+    return BaseModel(
+        extractor, temporal(classes, architecture.width, dropout), dtype, architecture.long_even_convolutions
+    )
+
+
+def _create_extractor(
+    architecture: Architecture, code: Mapping[str, Any], remat: bool, frozen_stages: int, frozen_statistics: bool
+) -> nn.Module:
+    name = architecture.extractor
     if name in DEPTHS:
         frozen_stages = min(frozen_stages, len(DEPTHS[name]))
-        extractor = ResNet(DEPTHS[name], remat, frozen_stages, frozen_statistics, max_pooled=name in MAX_POOLED)
+        return ResNet(DEPTHS[name], remat, frozen_stages, frozen_statistics, max_pooled=name in MAX_POOLED)
+    if name == "small":
+        kind = SmallExtractor
+        options = {"features": min(architecture.width, MOST_SMALL_FEATURES)}
     else:
-        kind = SmallExtractor if name == "small" else _from_code(code, name, nn.Module, EXTRACTORS)
-        extractor = (rematerialised(kind) if remat else kind)(*[min(width, 512)] * (name == "small"))
-    return BaseModel(extractor, temporal(classes, width, dropout), dtype, architecture.long_even_convolutions)
+        kind = _from_code(code, name, nn.Module, EXTRACTORS)
+        options = {}
+    if remat:
+        kind = rematerialised(kind)
+    return kind(**options)

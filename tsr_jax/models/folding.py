@@ -18,14 +18,20 @@ def fold_batch_norm(base_model: BaseModel, variables: Variables) -> Variables:
     if not isinstance(base_model.extractor, ResNet):
         return variables
     flat = flatten_dict(variables)
-    for module in [path[1:-1] for path in flat if path[:2] == ("batch_stats", "extractor") and path[-1] == "var"]:
-        conv = (*module[:-1], module[-1].replace("bn", "conv"))
-        scale, bias = (flat.pop(("params", *module, leaf)) for leaf in ("scale", "bias"))
-        mean, var = (flat.pop(("batch_stats", *module, leaf)) for leaf in ("mean", "var"))
-        gain = scale / (var + NORM_EPSILON) ** 0.5
-        flat["folded", *module, "bias"] = bias - mean * gain
-        integer = [("int8", *conv, "scale"), ("int8", *conv, "offset")]
-        for path in integer if "int8" in variables else [("params", *conv, "kernel")]:
+    norms = [path[1:-1] for path in flat if path[:2] == ("batch_stats", "extractor") and path[-1] == "var"]
+    for norm in norms:
+        conv = (*norm[:-1], norm[-1].replace("bn", "conv"))
+        scale = flat.pop(("params", *norm, "scale"))
+        bias = flat.pop(("params", *norm, "bias"))
+        mean = flat.pop(("batch_stats", *norm, "mean"))
+        variance = flat.pop(("batch_stats", *norm, "var"))
+        gain = scale / (variance + NORM_EPSILON) ** 0.5
+        flat["folded", *norm, "bias"] = bias - mean * gain
+        if "int8" in variables:
+            scaled = [("int8", *conv, "scale"), ("int8", *conv, "offset")]
+        else:
+            scaled = [("params", *conv, "kernel")]
+        for path in scaled:
             flat[path] = flat[path] * gain
     return {"batch_stats": {}, **unflatten_dict(flat)}
 

@@ -70,7 +70,8 @@ def _weighted(layer: nn.Module, product: Callable[..., Array], x: Array, kernel:
     """`product(x, kernel)` in the type of `x`, through integers if the layer has been quantized."""
     if kernel.dtype != jnp.int8:
         return product(x, kernel.astype(x.dtype))
-    gain, scale, offset = (layer.variables["int8"][name] for name in ("input_gain", "scale", "offset"))
+    int8 = layer.variables["int8"]
+    gain = int8["input_gain"]
 
     def in_integers(x: Array) -> Array:
         steps = jnp.clip(jnp.rint(x * gain), -127, 127).astype(jnp.int8)
@@ -80,7 +81,8 @@ def _weighted(layer: nn.Module, product: Callable[..., Array], x: Array, kernel:
         return product(x, kernel.astype(x.dtype)).astype(jnp.float32) * gain
 
     # Only the CPU has an integer convolution that we could test.
-    return (jax.lax.platform_dependent(x, cpu=in_integers, default=in_floats) * scale + offset).astype(x.dtype)
+    products = jax.lax.platform_dependent(x, cpu=in_integers, default=in_floats)
+    return (products * int8["scale"] + int8["offset"]).astype(x.dtype)
 
 
 class Dense(nn.Module):
@@ -129,7 +131,8 @@ class DepthwiseConv3(nn.Module):
         """(clips, time, c), zero past each clip's end, to the same shape."""
         kernel = self.param("kernel", torch_uniform(3), (3, 1, x.shape[-1])).astype(x.dtype)
         bias = self.param("bias", torch_uniform(3), (x.shape[-1],)).astype(x.dtype)
-        return sum((tap * weight for tap, weight in zip(_taps(x, 3, True, self.dilation), kernel, strict=True)), bias)
+        taps = _taps(x, 3, padded=True, dilation=self.dilation)
+        return sum((tap * weight for tap, weight in zip(taps, kernel, strict=True)), start=bias)
 
 
 class Conv2d(nn.Module):
@@ -189,10 +192,12 @@ class Dropout(nn.Module):
         if not train or self.rate == 0:
             return x
         key = self.make_rng("dropout")
+
         # JAX draws by flat position, so with a key for each clip, more steps only append to its mask.
-        keep = jax.vmap(lambda clip: jax.random.bernoulli(jax.random.fold_in(key, clip), 1 - self.rate, x.shape[1:]))(
-            jnp.arange(x.shape[0])
-        )
+        def draw(clip: Array) -> Array:
+            return jax.random.bernoulli(jax.random.fold_in(key, clip), 1 - self.rate, x.shape[1:])
+
+        keep = jax.vmap(draw)(jnp.arange(x.shape[0]))
         return jnp.where(keep, x / (1 - self.rate), 0)
 
 
@@ -203,4 +208,5 @@ def lengthen_even_convolutions(call: Callable[..., Any], arguments: Any, keyword
     if not (is_padded and layer.size % 2 == 0 and context.method_name == "__call__"):
         return call(*arguments, **keywords)
     x = arguments[0] if arguments else keywords["x"]
-    return call(jnp.pad(x, [(0, 0), *[(0, 1)] * (x.ndim - 2), (0, 0)]))
+    one_more_each = [(0, 1)] * (x.ndim - 2)
+    return call(jnp.pad(x, [(0, 0), *one_more_each, (0, 0)]))

@@ -28,13 +28,15 @@ def _cell(gates: Array, cell: Array, real: Array) -> Pair:
 
 def _forward(inputs: Array, recurrent: Array, real: Array) -> tuple[Array, tuple[Array, ...]]:
     def step(state: Pair, now: Pair) -> tuple[Pair, tuple[Array, ...]]:
-        gates = now[0] + _product(state[0], recurrent)
-        hidden, cell = _cell(gates, state[1], now[1])
-        return (hidden, cell), (hidden, gates, state[1])
+        previous_hidden, previous_cell = state
+        from_input, is_real = now
+        gates = from_input + _product(previous_hidden, recurrent)
+        hidden, cell = _cell(gates, previous_cell, is_real)
+        return (hidden, cell), (hidden, gates, previous_cell)
 
     zeros = jnp.zeros((*inputs.shape[1:3], recurrent.shape[1]), jnp.float32)
-    history: tuple[Array, ...] = jax.lax.scan(step, (zeros, zeros), (inputs, real))[1]
-    return history[0], (*history, recurrent, real)
+    _, (hidden, gates, previous_cells) = jax.lax.scan(step, (zeros, zeros), (inputs, real))
+    return hidden, (hidden, gates, previous_cells, recurrent, real)
 
 
 def _backward(saved: tuple[Array, ...], d_outputs: Array) -> tuple[Array, Array, None]:
@@ -43,9 +45,10 @@ def _backward(saved: tuple[Array, ...], d_outputs: Array) -> tuple[Array, Array,
     transposed = jax.lax.optimization_barrier(recurrent.swapaxes(1, 2))
 
     def step(d_state: Pair, now: tuple[Array, ...]) -> tuple[Pair, Array]:
+        d_hidden, d_cell = d_state
         d_output, gates, previous_cell, real = now
         _, pull_back = jax.vjp(lambda gates, cell: _cell(gates, cell, real), gates, previous_cell)
-        d_gates, d_cell = pull_back((d_state[0] + d_output, d_state[1]))
+        d_gates, d_cell = pull_back((d_hidden + d_output, d_cell))
         return (_product(d_gates, transposed), d_cell), d_gates
 
     zeros = jnp.zeros_like(hidden[0])

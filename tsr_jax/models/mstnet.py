@@ -45,10 +45,10 @@ class RelativeAttention(nn.Module):
         """(clips, steps, c), with a (clips, steps) mask of the real steps, to the same shape."""
         clips, steps, width = x.shape
         head_size = width // ATTENTION_HEADS
-        query, key, value = (
-            Dense(width, name=name)(x).reshape(clips, steps, ATTENTION_HEADS, head_size)
-            for name in ("query", "key", "value")
-        )
+        by_head = (clips, steps, ATTENTION_HEADS, head_size)
+        query = Dense(width, name="query")(x).reshape(by_head)
+        key = Dense(width, name="key")(x).reshape(by_head)
+        value = Dense(width, name="value")(x).reshape(by_head)
         table = self.param("positions", nn.initializers.normal(1.0), (2 * MAX_DISTANCE + 1, 2 * head_size))
         key_table, value_table = jnp.split(table.astype(x.dtype), 2, axis=-1)
         distance = jnp.clip(jnp.arange(steps)[:, None] - jnp.arange(steps), -MAX_DISTANCE, MAX_DISTANCE)

@@ -44,7 +44,9 @@ def _pool_forward(x: Array, axis: int) -> tuple[Array, Array]:
 
 
 def _pool_backward(axis: int, winner: Array, gradient: Array) -> tuple[Array]:
-    before, even, odd = (jnp.where(winner == place, gradient, 0) for place in range(3))
+    before = jnp.where(winner == 0, gradient, 0)
+    even = jnp.where(winner == 1, gradient, 0)
+    odd = jnp.where(winner == 2, gradient, 0)
     pairs = jnp.stack([even, odd + pad_axis(before, axis, -1, 1)], axis=axis + 1)
     return (pairs.reshape(*gradient.shape[:axis], -1, *gradient.shape[axis + 1 :]),)
 

@@ -56,6 +56,10 @@ class TSRNet(Upsampler):
     # The initial scale of the detail branch. The paper's is 1; at 0, training starts from the nearest baseline.
     initial_detail: float = 1.0
 
+    @classmethod
+    def from_settings(cls, factor: int, block: str, initial_detail: float) -> Upsampler:
+        return cls(factor, block, initial_detail)
+
     @nn.compact
     def __call__(self, sparse: Sparse, train: bool) -> Array:
         _, kept, width = sparse.features.shape

@@ -21,6 +21,11 @@ class Sparse(NamedTuple):
 class Upsampler(nn.Module):
     factor: int
 
+    @classmethod
+    def from_settings(cls, factor: int, block: str, initial_detail: float) -> "Upsampler":
+        """Takes those of the `stage2` settings that this upsampler has a use for."""
+        return cls(factor)
+
     def __call__(self, sparse: Sparse, train: bool) -> Array:
         """Rebuilds (clips, kept * factor, c), zero past each clip's dense length."""
         raise NotImplementedError
@@ -32,7 +37,8 @@ class Nearest(Upsampler):
     def __call__(self, sparse: Sparse, train: bool) -> Array:
         x = sparse.features
         if self.factor > 1:
-            x = take_steps(x, (jnp.arange(x.shape[1] * self.factor) + self.factor // 2) // self.factor, sparse.lengths)
+            time = jnp.arange(x.shape[1] * self.factor)
+            x = take_steps(x, (time + self.factor // 2) // self.factor, sparse.lengths)
         return zero_padding(x, sparse.dense_lengths)
 
 
@@ -52,9 +58,12 @@ def neighbours(sparse: Sparse, factor: int) -> tuple[Array, Array, Array, Array]
     """
     real = length_mask(sparse.lengths, sparse.positions.shape[1])
     time = jnp.arange(real.shape[1] * factor)
-    passed = (real[:, None] & (sparse.positions[:, None] <= time[:, None])).sum(axis=-1)
-    before, after = (take_steps(sparse.features, passed + side, sparse.lengths) for side in (-1, 0))
-    start, stop = (take_steps(sparse.positions[..., None], passed + side, sparse.lengths) for side in (-1, 0))
+    is_passed = real[:, None] & (sparse.positions[:, None] <= time[:, None])  # (clips, steps, kept)
+    following = is_passed.sum(axis=-1)
+    before = take_steps(sparse.features, following - 1, sparse.lengths)
+    after = take_steps(sparse.features, following, sparse.lengths)
+    start = take_steps(sparse.positions[..., None], following - 1, sparse.lengths)
+    stop = take_steps(sparse.positions[..., None], following, sparse.lengths)
     gap = jnp.maximum(stop - start, 1)
     phase = jnp.where(stop > start, (time[:, None] - start) / gap, 0)
     return before, after, phase.astype(before.dtype), gap.astype(before.dtype)

@@ -18,6 +18,10 @@ from tsr_jax.models.layers import (
 )
 from tsr_jax.models.lstm import BiLSTM
 from tsr_jax.models.temporal import Head, TemporalModel
+from tsr_jax.rounding import divide_up, round_up
+
+# The frames that the two unpadded convolutions take off each end of a clip.
+REACH = 6
 
 
 class VAC(TemporalModel):
@@ -25,13 +29,13 @@ class VAC(TemporalModel):
 
     @classmethod
     def steps(cls, frames: int) -> int:
-        return super().steps(frames + 3 * (cls.offset == 0))
+        return max(divide_up(frames, cls.stride), 1)
 
     def pad(self, features: Array, lengths: Array) -> tuple[Array, Array]:
         """Repeats both ends of each clip in (clips, time, c), so that T frames give ceil(T / 4) steps."""
-        size = -(-features.shape[1] // 4) * 4 + 12
-        padded_lengths = jnp.where(lengths > 0, -(-lengths // 4) * 4 + 12, 0)
-        return take_steps(features, jnp.arange(size) - 6, lengths), padded_lengths
+        size = round_up(features.shape[1], self.stride) + 2 * REACH
+        padded_lengths = jnp.where(lengths > 0, round_up(lengths, self.stride) + 2 * REACH, 0)
+        return take_steps(features, jnp.arange(size) - REACH, lengths), padded_lengths
 
     @nn.nowrap
     def classify(self, recurrent: Array, convolved: Array) -> tuple[Array, Array]:
@@ -55,7 +59,11 @@ class VAC(TemporalModel):
 class UnpaddedVAC(VAC):
     """VAC as the TSRNet authors run it: T frames give T // 4 - 3 steps."""
 
-    offset: ClassVar[int] = 6
+    offset: ClassVar[int] = REACH
+
+    @classmethod
+    def steps(cls, frames: int) -> int:
+        return max((frames - 2 * REACH) // cls.stride, 1)
 
     def pad(self, features: Array, lengths: Array) -> tuple[Array, Array]:
         return extend_to(features, lengths, 16)

@@ -65,15 +65,19 @@ class Output:
                 failures += 1
             else:
                 gathered[file].append(result._replace(video=video))
-            if gathered[file] and (not to_come[file] or (file is None and self.format not in ONE_PER_VIDEO)):
-                text = render(self.format, gathered.pop(file), file, named=len(self.videos) > 1)
-                if file:
-                    _refuse_existing(file)
-                    write_atomically(file, text.encode(errors="surrogateescape"))
-                else:
-                    print(text, end="", flush=True)
+            prints_as_it_goes = file is None and self.format not in ONE_PER_VIDEO
+            if gathered[file] and (prints_as_it_goes or not to_come[file]):
+                self._emit(gathered.pop(file), file)
         if failures:
             raise InputError(f"{failures} of {len(self.videos)} inputs failed")
+
+    def _emit(self, transcripts: list[Transcript], file: Path | None) -> None:
+        text = render(self.format, transcripts, file, named=len(self.videos) > 1)
+        if file:
+            _refuse_existing(file)
+            write_atomically(file, text.encode(errors="surrogateescape"))
+        else:
+            print(text, end="", flush=True)
 
 
 def _refuse_existing(file: Path | None) -> None:

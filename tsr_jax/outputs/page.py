@@ -13,6 +13,7 @@ from tsr_jax.inference.recognizer import Recognizer
 from tsr_jax.inference.transcript import Transcript
 from tsr_jax.outputs.formats import ONE_PER_VIDEO, render
 from tsr_jax.progress import log
+from tsr_jax.saved.model import SavedModel
 from tsr_jax.video.source import Source
 
 STYLE = """
@@ -33,6 +34,7 @@ document.addEventListener("click", event => {
 });
 </script>"""
 PIXELS_A_SECOND = 100
+USUAL_FACTORS = (2, 3, 4, 6, 8, 12)
 
 
 def timeline(transcript: Transcript) -> str:
@@ -46,6 +48,13 @@ def timeline(transcript: Transcript) -> str:
     )
     size = f'data-seconds="{transcript.end}" style="width: {PIXELS_A_SECOND * transcript.end:.0f}px"'
     return f'<div class="scroll"><div class="track" {size}>{buttons}<div class="playhead"></div></div></div>'
+
+
+def _factors_offered(model: SavedModel) -> list[int]:
+    factors = {1, model.own.factor, *model.trained_factors}
+    if any(key.factor is None for key in model.upsamplers):
+        factors.update(USUAL_FACTORS)
+    return sorted(factors)
 
 
 def create_page(recognizer: Recognizer, scratch: Path) -> gr.Blocks:
@@ -70,11 +79,10 @@ def create_page(recognizer: Recognizer, scratch: Path) -> gr.Blocks:
             unmirrored = gr.WebcamOptions(mirror=False)
             clip = gr.Video(label="Clip", webcam_options=unmirrored, include_audio=True, height=400, elem_id="clip")
             with gr.Column():
-                own = recognizer.model.own.factor
-                trained = [factor for _, factor in recognizer.model.upsamplers]
-                factors = sorted({1, own, *trained, *((2, 3, 4, 6, 8, 12) if 0 in trained else ())} - {0})
                 about = "The CNN runs on one frame in this many"
-                factor = gr.Radio(factors, value=own, label="Factor", info=about)
+                factor = gr.Radio(
+                    _factors_offered(recognizer.model), value=recognizer.model.own.factor, label="Factor", info=about
+                )
                 glosses = gr.Textbox(label="Glosses")
                 status = gr.Textbox(label="Time taken")
                 files = gr.File(label="Subtitles and ELAN", file_count="multiple", interactive=False)

@@ -13,15 +13,15 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from tsr_jax.corpora.history import History, read_history
 from tsr_jax.errors import InputError
 from tsr_jax.files import read_json, read_versioned, resolved, write_atomically, write_json
+from tsr_jax.methods import BASE_MODEL, METHODS, Method, WeightsKey
 from tsr_jax.models.base_model import Variables
-from tsr_jax.models.catalog import DENSE, Architecture, Method, TrainedUpsampler
-from tsr_jax.saved.model import SavedModel
+from tsr_jax.models.catalog import Architecture
+from tsr_jax.saved.model import SavedModel, TrainedUpsampler
 from tsr_jax.saved.tensors import read_safetensors
 from tsr_jax.video.framing import Box, Framing
 from tsr_jax.video.preprocess import Preprocessing
 
 FORMAT = 2
-MAX_FACTOR = 64
 
 
 def _flatten(variables: Variables) -> dict[str, np.ndarray]:
@@ -44,7 +44,9 @@ def _describe_preprocessing(preprocessing: Preprocessing) -> dict[str, Any]:
 
 
 def _read_preprocessing(framing: dict[str, Any] | None = None, **others: Any) -> Preprocessing:
-    return Preprocessing(**others, framing=Framing(framing["aspect"], Box(**framing["reach"])) if framing else None)
+    if not framing:
+        return Preprocessing(**others)
+    return Preprocessing(**others, framing=Framing(framing["aspect"], Box(**framing["reach"])))
 
 
 def describe(model: SavedModel) -> dict[str, Any]:
@@ -94,17 +96,17 @@ def save_model(model: SavedModel, folder: Path) -> None:
         write_atomically(folder / file, safetensors.numpy.save(_flatten(variables)))
         return file
 
-    upsamplers = [
-        {
-            "method": method,
-            "factor": factor,
-            "block": block,
-            "weights": store(f"{method}-x{factor}".removesuffix("-x0"), variables),
-        }
-        for (method, factor), (block, variables) in sorted(model.upsamplers.items())
-    ]
-    record = {"method": model.own.name, "factor": model.own.factor}
-    record |= {"weights": store("backbone", model.variables), "upsamplers": upsamplers}
+    upsamplers = []
+    for key, trained in sorted(model.upsamplers.items()):
+        name, factor = key.as_stored()
+        file = store(key.file_stem, trained.variables)
+        upsamplers.append({"method": name, "factor": factor, "block": trained.block, "weights": file})
+    record = {
+        "method": model.own.name,
+        "factor": model.own.factor,
+        "weights": store("backbone", model.variables),
+        "upsamplers": upsamplers,
+    }
     write_json(folder / "model.json", {"format": FORMAT, **record, **describe(model)})
     for stale in folder.iterdir():
         if re.fullmatch(r".*-[0-9a-f]{16}\.safetensors(\.\w+\.partial)?", stale.name) and stale.name not in files:
@@ -113,31 +115,39 @@ def save_model(model: SavedModel, folder: Path) -> None:
 
 def load_model(folder: Path) -> SavedModel:
     """Opens a model folder, or a work directory's."""
-    if (folder / "model" / "model.json").is_file():
-        folder = folder / "model"
-    if not (folder / "model.json").is_file():
-        unfinished = " Its training has not finished stage one." * (folder / "run.json").exists()
-        raise InputError(f"{folder}: is not a model folder, as it has no model.json or model/model.json.{unfinished}")
-    record = read_versioned(folder / "model.json", FORMAT)
+    folder = _model_folder(folder)
+    file = folder / "model.json"
+    record = read_versioned(file, FORMAT)
 
     def weights(entry: dict[str, Any]) -> Variables:
-        return {"batch_stats": {}, **unflatten_dict(read_safetensors(folder / Path(entry["weights"]).name), sep="/")}
+        flat = read_safetensors(folder / Path(entry["weights"]).name)
+        return {"batch_stats": {}, **unflatten_dict(flat, sep="/")}
 
     try:
         if record["format"] == 1:
             record = upgrade_description(record, _first_format_run(folder, record))
-        upsamplers = {
-            Method(entry["method"], entry["factor"]): TrainedUpsampler(entry["block"], weights(entry))
-            for entry in record["upsamplers"]
-        }
-        parts: dict[str, Any] = {
-            "variables": weights(record),
-            "upsamplers": upsamplers,
-            "own": Method(record["method"], record["factor"]),
-        }
-        return SavedModel(**vars(read_description(record)) | parts)
+        for entry in [record, *record["upsamplers"]]:
+            if entry["method"] not in METHODS:
+                raise InputError(f"{file}: this release has no method {entry['method']!r}. Upgrade tsr_jax")
+        upsamplers = {_key(entry): TrainedUpsampler(entry["block"], weights(entry)) for entry in record["upsamplers"]}
+        own = Method(record["method"], record["factor"])
+        return replace(read_description(record), variables=weights(record), upsamplers=upsamplers, own=own)
     except (KeyError, TypeError) as error:
-        raise InputError(f"{folder / 'model.json'}: an entry is missing or wrong ({error})") from error
+        raise InputError(f"{file}: an entry is missing or wrong ({error})") from error
+
+
+def _model_folder(folder: Path) -> Path:
+    for candidate in (folder / "model", folder):
+        if (candidate / "model.json").is_file():
+            return candidate
+    message = f"{folder}: is not a model folder, as it has no model.json or model/model.json."
+    if (folder / "run.json").exists():
+        message += " Its training has not finished stage one."
+    raise InputError(message)
+
+
+def _key(entry: dict[str, Any]) -> WeightsKey:
+    return WeightsKey.from_stored(entry["method"], entry["factor"])
 
 
 def _first_format_run(folder: Path, record: dict[str, Any]) -> dict[str, Any]:
@@ -147,11 +157,11 @@ def _first_format_run(folder: Path, record: dict[str, Any]) -> dict[str, Any]:
     return run if run.get("model", {}).get("trained_on") == record["trained_on"] else {}
 
 
-def saved_digests(folder: Path) -> dict[Method, str]:
-    """The `weights_digest` of a saved model's upsamplers, and under DENSE of its base model. Empty if there is none."""
+def saved_digests(folder: Path) -> dict[WeightsKey, str]:
+    """The `weights_digest` of a saved model's upsamplers and base model. Empty if there is no model."""
     if not (folder / "model.json").exists():
         return {}
     record = read_versioned(folder / "model.json", FORMAT)
-    files = {Method(entry["method"], entry["factor"]): entry["weights"] for entry in record["upsamplers"]}
-    files[DENSE] = record["weights"]
+    files = {_key(entry): entry["weights"] for entry in record["upsamplers"]}
+    files[BASE_MODEL] = record["weights"]
     return {key: Path(file).stem.rpartition("-")[2] for key, file in files.items()}

@@ -1,5 +1,6 @@
 """The TSRNet authors' and the VAC release's checkpoints as model folders."""
 
+import contextlib
 import re
 import unicodedata
 from collections import Counter
@@ -10,15 +11,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from tsr_jax.corpora.readers import RELEASES
+from tsr_jax.corpora.clips import Corpus
+from tsr_jax.corpora.manifest import is_table
+from tsr_jax.corpora.options import ReadOptions
+from tsr_jax.corpora.readers import READERS, is_corpus, read_corpus
 from tsr_jax.corpora.releases.layout import NoRelease
 from tsr_jax.defaults import paper_config
 from tsr_jax.errors import InputError, name_some, raise_faults
 from tsr_jax.files import read_text
+from tsr_jax.methods import DENSE, PAPERS_METHOD, Method
 from tsr_jax.models.base_model import base_model_shapes, feature_width, init_upsampler
-from tsr_jax.models.catalog import DENSE, Architecture, Method, TrainedUpsampler, create_base_model
-from tsr_jax.models.tsrnet import TSRNet
-from tsr_jax.saved.model import SavedModel
+from tsr_jax.models.catalog import Architecture, create_base_model
+from tsr_jax.saved.model import SavedModel, TrainedUpsampler
 from tsr_jax.saved.tensors import read_safetensors
 from tsr_jax.saved.torch_names import TSRNET_RULES, base_model_rules, from_torch
 from tsr_jax.video.preprocess import Preprocessing
@@ -28,7 +32,9 @@ SUPPORTED = "MSTNet, VAC, SMKD and CNN+BiLSTM on a plain ResNet-18 or -34"
 _PLAIN_RESNET = re.compile(r"conv2d\.(conv1|bn1|fc|layer\d\.\d\.(conv[12]|bn[12]|downsample\.[01]))\.\w+")
 
 
-def import_model(checkpoint: Path, vocabulary: Path, tsrnet: Path | None, factor: int, fps: float | None) -> SavedModel:
+def import_model(
+    checkpoint: Path, vocabulary: Path, options: ReadOptions, tsrnet: Path | None, factor: int, fps: float | None
+) -> SavedModel:
     state = read_state_dict(checkpoint)
     architecture, classes = _infer_architecture(state, checkpoint)
     shared = state.pop("conv1d.fc.weight") if architecture.base == "smkd" else None
@@ -46,19 +52,19 @@ def import_model(checkpoint: Path, vocabulary: Path, tsrnet: Path | None, factor
     like = base_model_shapes(base_model, preprocessing.size)
     variables = from_torch(state, like, base_model_rules(architecture.base), checkpoint)
 
-    glosses = read_vocabulary(vocabulary)
+    glosses = read_vocabulary(vocabulary, options)
     if len(glosses) != classes - 1:
         raise InputError(
             f"{vocabulary}: gives {len(glosses)} glosses, but {checkpoint} has {classes - 1} beside the blank. "
             "The releases use the sorted glosses of train, dev and test together"
         )
     upsamplers = {}
-    own = Method("tsrnet", factor) if tsrnet else DENSE
+    own = Method(PAPERS_METHOD, factor) if tsrnet else DENSE
     if tsrnet:
         width = feature_width(base_model, preprocessing.size)
-        like = jax.eval_shape(lambda: init_upsampler(TSRNet(factor), width, jax.random.key(0)))
+        like = jax.eval_shape(lambda: init_upsampler(own.upsampler(), width, jax.random.key(0)))
         weights = from_torch(read_state_dict(tsrnet), like, TSRNET_RULES, tsrnet)
-        upsamplers[own] = TrainedUpsampler("depthwise", weights)
+        upsamplers[own.key] = TrainedUpsampler("depthwise", weights)
     return SavedModel(architecture, glosses, preprocessing, variables, upsamplers, own)
 
 
@@ -120,10 +126,12 @@ def _infer_architecture(state: State, path: Path) -> tuple[Architecture, int]:
     return Architecture(base, extractor, width), classes
 
 
-def read_vocabulary(path: Path) -> tuple[str, ...]:
-    """A text file with a gloss a line in class order, or a release, whose glosses are sorted over all splits."""
-    if path.is_dir():
-        return _release_vocabulary(path)
+def read_vocabulary(path: Path, options: ReadOptions) -> tuple[str, ...]:
+    """A text file with a gloss a line in class order, or a corpus, whose glosses are sorted over all splits."""
+    if path.is_dir() or is_table(path, options.layout):
+        corpus = _read_any_release(path, options)
+        raise_faults(str(path), corpus.faults)
+        return tuple(sorted({gloss for clip in corpus.clips for gloss in clip.glosses}))
     glosses = []
     for number, line in enumerate(unicodedata.normalize("NFC", read_text(path)).split("\n"), start=1):
         if len(line.split()) > 1:
@@ -134,12 +142,12 @@ def read_vocabulary(path: Path) -> tuple[str, ...]:
     return tuple(glosses)
 
 
-def _release_vocabulary(folder: Path) -> tuple[str, ...]:
-    for release in RELEASES.values():
-        try:
-            corpus = release.read(folder)
-        except NoRelease:
-            continue
-        raise_faults(str(folder), corpus.faults)
-        return tuple(sorted({gloss for clip in corpus.clips for gloss in clip.glosses}))
-    raise InputError(f"{folder}: is not a release of {', '.join(RELEASES)}. Give one, or a file with a gloss a line")
+def _read_any_release(path: Path, options: ReadOptions) -> Corpus:
+    """The corpus. A folder that no reader is named for, and that is not the user's own corpus, may be any release."""
+    if path.is_file() or is_corpus(path, options):
+        return read_corpus(path, options)
+    releases = [name for name, reader in READERS.items() if reader.is_release]
+    for name in releases:
+        with contextlib.suppress(NoRelease):
+            return read_corpus(path, options._replace(reader=name))
+    raise InputError(f"{path}: is not a release of {', '.join(releases)}. Give one, or a file with a gloss a line")

@@ -75,7 +75,7 @@ def _torch_key(module: str, leaf: str, rules: Rules) -> str:
 
 
 def _our_layout(module: str, leaf: str, value: np.ndarray) -> np.ndarray:
-    if value.ndim == 1 or leaf in ("positions", "shared_head"):
+    if value.ndim <= 1 or leaf in ("positions", "shared_head"):
         return value
     if module == "spread":  # (in, out, taps) to (in, taps * out)
         return value.swapaxes(1, -1).reshape(len(value), -1)
@@ -97,10 +97,12 @@ def from_torch(state: Mapping[str, np.ndarray], like: Variables, rules: Rules, f
         unused.discard(key)
         if key not in state:
             missing.append(key)
-        elif state[key].ndim == 0 or (value := _our_layout(module, leaf, state[key])).shape != target.shape:
-            misshapen.append(f"{key} {state[key].shape}")
-        else:
+            continue
+        value = _our_layout(module, leaf, state[key])
+        if value.shape == target.shape:
             filled[path] = np.ascontiguousarray(value, np.float32)
+        else:
+            misshapen.append(f"{key} {state[key].shape}")
     problems = {"keys that we cannot use": sorted(unused), "keys missing": missing, "keys of another shape": misshapen}
     lines = [f"  {kind}: {name_some(keys, 20)}" for kind, keys in problems.items() if keys]
     if lines:

@@ -2,10 +2,12 @@
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote
 
-from tsr_jax.corpora.clips import Clip
-from tsr_jax.corpora.manifest import OUR_LAYOUT, WORKBOOKS, Layout, has_manifest_header, read_manifest
+from tsr_jax.corpora.clips import Clip, Corpus
+from tsr_jax.corpora.manifest import Layout, is_table, read_manifest
+from tsr_jax.corpora.options import ReadOptions
 from tsr_jax.errors import InputError, name_some, raise_faults
 from tsr_jax.progress import log
 from tsr_jax.scoring.metrics import Transcripts, edits_by_clip, word_errors
@@ -15,13 +17,24 @@ from tsr_jax.scoring.transcripts import read_lines, read_transcripts
 MAX_GLOSSES = 3000
 
 
+class _File(NamedTuple):
+    transcripts: Transcripts
+    corpus: Corpus  # which has no clips if the file is a plain transcript
+
+
 def score_files(
-    reference_file: Path, hypothesis_file: Path, protocol: str, layout: Layout = OUR_LAYOUT, has_ids: bool = True
-) -> dict[str, float]:
-    """The WER and its counts, after naming the clips that only one file has."""
+    reference_file: Path, hypothesis_file: Path, protocol: str | None, options: ReadOptions, has_ids: bool = True
+) -> tuple[dict[str, float], str]:
+    """The WER with its counts, and the protocol used, which by default is the reference corpus's own.
+
+    The clips that only one file has are named in the log.
+    """
     if has_ids:
-        references, hypotheses = _pair_by_id(reference_file, hypothesis_file, layout)
+        reference = _read(reference_file, options)
+        protocol = protocol or reference.corpus.protocol
+        references, hypotheses = _pair_by_id(reference_file, reference, hypothesis_file, options.layout)
     else:
+        protocol = protocol or "plain"
         references, hypotheses = _pair_by_line(reference_file, hypothesis_file)
     for file, transcripts in ((reference_file, references), (hypothesis_file, hypotheses)):
         for clip, glosses in transcripts.items():
@@ -36,7 +49,7 @@ def score_files(
         log.warning(
             f"{len(unknown)} of {len(hypotheses)} hypotheses have no reference and are not scored: {name_some(unknown)}"
         )
-    return word_errors(edits_by_clip(references, hypotheses, protocol))
+    return word_errors(edits_by_clip(references, hypotheses, protocol)), protocol
 
 
 def _pair_by_line(reference_file: Path, hypothesis_file: Path) -> tuple[Transcripts, Transcripts]:
@@ -52,9 +65,12 @@ def _pair_by_line(reference_file: Path, hypothesis_file: Path) -> tuple[Transcri
     return {line: references[line] for line in filled}, {line: hypotheses[line] for line in filled}
 
 
-def _pair_by_id(reference_file: Path, hypothesis_file: Path, layout: Layout) -> tuple[Transcripts, Transcripts]:
-    references, listed = _read(reference_file, layout)
-    hypotheses, _ = _read(hypothesis_file, layout)
+def _pair_by_id(
+    reference_file: Path, reference: _File, hypothesis_file: Path, layout: Layout
+) -> tuple[Transcripts, Transcripts]:
+    references = reference.transcripts
+    listed = reference.corpus.clips
+    hypotheses = _read(hypothesis_file, ReadOptions(layout=layout)).transcripts
     if listed:
         hypotheses = _under_listed_ids(hypotheses, listed)
     if not references.keys() & hypotheses.keys():
@@ -69,11 +85,16 @@ def _pair_by_id(reference_file: Path, hypothesis_file: Path, layout: Layout) -> 
     return references, hypotheses
 
 
-def _read(path: Path, layout: Layout) -> tuple[Transcripts, list[Clip]]:
-    """A file's glosses by id, and its clips if it is a manifest."""
-    if path.suffix.lower() not in (".csv", *WORKBOOKS) and not has_manifest_header(path, layout):
-        return read_transcripts(path), []
-    corpus = read_manifest(path, 0.0, layout, needs_glosses=False)
+def _read(path: Path, options: ReadOptions) -> _File:
+    if path.is_dir():
+        # Imported here, as the readers load video libraries that a transcript does not need.
+        from tsr_jax.corpora.readers import read_corpus
+
+        corpus = read_corpus(path, options)
+    elif is_table(path, options.layout):
+        corpus = read_manifest(path, 0.0, options.layout, needs_glosses=False)
+    else:
+        return _File(read_transcripts(path), Corpus([]))
     raise_faults(str(path), corpus.faults)
     transcripts = {}
     for clip in corpus.clips:
@@ -81,7 +102,7 @@ def _read(path: Path, layout: Layout) -> tuple[Transcripts, list[Clip]]:
             raise InputError(f"{clip.origin}: {clip.id} appears twice")
         # The other formats write a space inside a gloss so.
         transcripts[clip.id] = [gloss.replace(" ", "_") for gloss in clip.glosses]
-    return transcripts, corpus.clips
+    return _File(transcripts, corpus)
 
 
 def _under_listed_ids(hypotheses: Transcripts, listed: list[Clip]) -> Transcripts:

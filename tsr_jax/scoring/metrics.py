@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tsr_jax.errors import InputError
-from tsr_jax.scoring.alignment import Edit, align
+from tsr_jax.scoring.alignment import Edit, cheapest_edits
 from tsr_jax.scoring.protocols import PROTOCOLS
 
 Transcripts = Mapping[str, Sequence[str]]  # glosses by clip id
@@ -18,7 +18,7 @@ Counts = Mapping[str, Sequence[int]]  # errors and reference words, by clip id
 def edits_by_clip(references: Transcripts, hypotheses: Transcripts, protocol: str) -> Alignments:
     """Aligns every reference clip; one that has no hypothesis is scored as empty."""
     simplify = PROTOCOLS[protocol]
-    return {clip: align(glosses, simplify(hypotheses.get(clip, ()))) for clip, glosses in references.items()}
+    return {clip: cheapest_edits(glosses, simplify(hypotheses.get(clip, ()))) for clip, glosses in references.items()}
 
 
 def word_errors(alignments: Alignments) -> dict[str, float]:
@@ -38,10 +38,11 @@ def werd(wer: float, dense_wer: float) -> float:
 
 def clip_counts(alignments: Alignments) -> dict[str, Sequence[int]]:
     """Each clip's errors and reference words."""
-    return {
-        clip: [sum(edit.kind != kind for edit in edits) for kind in ("correct", "ins")]
-        for clip, edits in alignments.items()
-    }
+    counts: dict[str, Sequence[int]] = {}
+    for clip, edits in alignments.items():
+        kinds = Counter(edit.kind for edit in edits)
+        counts[clip] = [len(edits) - kinds["correct"], len(edits) - kinds["ins"]]
+    return counts
 
 
 def bootstrap_interval(clips: Counts, less: Counts | None = None, resamples: int = 2000) -> tuple[float, float]:
@@ -50,7 +51,8 @@ def bootstrap_interval(clips: Counts, less: Counts | None = None, resamples: int
     With another system's counts as `less`, that of the difference, with both scored on each draw.
     """
     errors, words = np.array([*clips.values()]).T
-    errors -= [less[clip][0] if less else 0 for clip in clips]
+    if less:
+        errors -= [less[clip][0] for clip in clips]
     rng = np.random.default_rng(0)
     draws = (rng.integers(len(words), size=len(words)) for _ in range(resamples))
     low, high = np.percentile([100 * errors[draw].sum() / words[draw].sum() for draw in draws], [2.5, 97.5])

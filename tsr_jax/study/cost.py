@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from tsr_jax.methods import DENSE, Method
 from tsr_jax.models.base_model import Pack, Variables, base_model_shapes, feature_width, init_upsampler
-from tsr_jax.models.catalog import DENSE, LEARNED, Method, TrainedUpsampler, create_base_model
+from tsr_jax.models.catalog import create_base_model
 from tsr_jax.models.upsamplers import Sparse
 from tsr_jax.models.work import multiply_adds
-from tsr_jax.saved.model import SavedModel
-
-PARTS = ("extractor", "upsampler", "temporal")
+from tsr_jax.rounding import divide_up
+from tsr_jax.saved.model import SavedModel, TrainedUpsampler
 
 
 class Cost(NamedTuple):
@@ -35,31 +35,40 @@ def _shapes(model: SavedModel, code: Mapping[str, Any], method: Method, block: s
 def count_cost(model: SavedModel, code: Mapping[str, Any], method: Method, frames: int, block: str) -> Cost:
     """For one clip of this many frames. The model needs no weights."""
     base_model = create_base_model(model.architecture, model.classes, code)
-    size = model.preprocessing.size
+    side = model.preprocessing.size
+    width = feature_width(base_model, side)
     base, added = _shapes(model, code, method, block)
-    kept = -(-frames // method.factor)
-    length = method.dense_length(frames)
-    width = feature_width(base_model, size)
+    kept = divide_up(frames, method.factor)
 
-    def array(*shape: int, dtype: type = np.float32) -> Any:
-        return jax.ShapeDtypeStruct(shape, dtype)
+    pack = Pack(_array(kept, side, side, 3, dtype=np.uint8), _array(kept, dtype=bool))
+    lengths = _array(1, dtype=np.int32)
+    sparse = Sparse(_array(1, kept, width), _array(1, kept, dtype=np.int32), lengths, lengths)
+    rebuilt = _array(1, method.dense_length(frames), width)
+    work = {
+        "extractor": _count_work(base_model, base, [pack], method="extract"),
+        "upsampler": _count_work(method.upsampler(block), added, sparse),
+        "temporal": _count_work(base_model, base, rebuilt, lengths, method="read"),
+    }
+    temporal_size = _size(base["params"].get("temporal"))
+    parameters = {
+        "extractor": _size(base["params"]) - temporal_size,
+        "upsampler": _size(added.get("params")),
+        "temporal": temporal_size,
+    }
+    return Cost(parameters, work)
 
-    def count(module: Any, *inputs: Any, **options: Any) -> int:
-        return multiply_adds(jax.make_jaxpr(functools.partial(module.apply, train=False, **options))(*inputs).jaxpr)
 
-    lengths = array(1, dtype=np.int32)
-    pack = Pack(array(kept, size, size, 3, dtype=np.uint8), array(kept, dtype=bool))
-    sparse = Sparse(array(1, kept, width), array(1, kept, dtype=np.int32), lengths, lengths)
-    work = (
-        count(base_model, base, [pack], method="extract"),
-        count(method.upsampler(block), added, sparse),
-        count(base_model, base, array(1, length, width), lengths, method="read"),
-    )
-    temporal = base["params"].pop("temporal", {})
-    sizes = (
-        sum(leaf.size for leaf in jax.tree.leaves(tree)) for tree in (base["params"], added.get("params"), temporal)
-    )
-    return Cost(dict(zip(PARTS, sizes, strict=True)), dict(zip(PARTS, work, strict=True)))
+def _array(*shape: int, dtype: type = np.float32) -> Any:
+    return jax.ShapeDtypeStruct(shape, dtype)
+
+
+def _count_work(module: Any, *inputs: Any, **options: Any) -> int:
+    apply = functools.partial(module.apply, train=False, **options)
+    return multiply_adds(jax.make_jaxpr(apply)(*inputs).jaxpr)
+
+
+def _size(tree: Any) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(tree))
 
 
 def matching_side(model: SavedModel, code: Mapping[str, Any], factor: int) -> int:
@@ -88,7 +97,7 @@ def with_stand_in_weights(
     upsamplers = {
         method.key: TrainedUpsampler(block, filled(_shapes(model, code, method, block)[1]))
         for method in methods
-        if method.name in LEARNED and not model.can_run(method)
+        if not model.can_run(method)
     }
     variables = model.variables or filled(_shapes(model, code, methods[0], block)[0])
     return replace(model, variables=variables, upsamplers=model.upsamplers | upsamplers)

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tsr_jax.inference.pieces import kept_of
 from tsr_jax.job.run import Outcome
-from tsr_jax.models.catalog import BASELINES, LEARNED, Method
+from tsr_jax.methods import DENSE, methods_at
+from tsr_jax.rounding import divide_up
 
 CLIPS = 16
 LAGS = 32
@@ -30,22 +30,27 @@ def correlation(features: np.ndarray) -> np.ndarray:
 def look_at_features(outcome: Outcome, factor: int) -> Features:
     corpus = outcome.stages.corpus
     store = outcome.stages.store
-    network = outcome.recognizer.network
-    records = corpus.indices("dev") or corpus.indices("train")
-    records = records[:: -(-len(records) // CLIPS)]
-    clips = [
-        network.extract(store.pictures(record, range(store.lengths[record]))).astype(np.float32) for record in records
-    ]
-    matrices = [*map(correlation, clips)]
-    lags = range(min(LAGS, max(map(len, clips))))
-    by_lag = np.array([np.concatenate([np.diagonal(matrix, lag) for matrix in matrices]).mean() for lag in lags])
+    compiled = outcome.recognizer.compiled
 
-    true = clips[0]
+    def pictures(clip: int) -> list[np.ndarray]:
+        return list(store.pictures(clip, range(store.lengths[clip])))
+
+    clips = corpus.indices("dev") or corpus.indices("train")
+    sample = clips[:: divide_up(len(clips), CLIPS)]
+    true = [compiled.pick(pictures(clip), DENSE).features.astype(np.float32) for clip in sample]
+
+    shown = pictures(sample[0])
     rebuilt = {}
-    pictures = [*store.pictures(records[0], range(len(true)))]
-    for method in (Method(name, factor) for name in (*BASELINES, *LEARNED)):
-        kept = kept_of(pictures, method)
-        rebuilt[method.name] = np.asarray(network.rebuild(true[kept], kept, len(true), method)[0], np.float32)[
-            0, : len(true)
-        ]
-    return Features(corpus.clips[records[0]].id, factor, true, rebuilt, by_lag)
+    for method in methods_at(factor):
+        padded = compiled.rebuild(compiled.pick(shown, method), method).features
+        rebuilt[method.name] = np.asarray(padded, np.float32)[0, : len(shown)]
+    return Features(corpus.clips[sample[0]].id, factor, true[0], rebuilt, _correlation_by_lag(true))
+
+
+def _correlation_by_lag(clips: list[np.ndarray]) -> np.ndarray:
+    """(lags,) from each clip's (T, c) features."""
+    matrices = [correlation(features) for features in clips]
+    means = []
+    for lag in range(min(LAGS, max(map(len, clips)))):
+        means.append(np.concatenate([np.diagonal(matrix, lag) for matrix in matrices]).mean())
+    return np.array(means)

@@ -1,5 +1,6 @@
 """The study's figures. Each takes the rows of one split, from `tables.against_dense`."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
@@ -8,13 +9,20 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from tsr_jax.job.evaluation import Row
+from tsr_jax.job.results import Row
+from tsr_jax.methods import DENSE, METHODS
 from tsr_jax.scoring.metrics import werd
 from tsr_jax.study.features import Features, correlation
 from tsr_jax.study.tables import work
 
-COLOURS = {"nearest": "#999999", "linear": "#56B4E9", "tsrnet": "#E69F00", "lean": "#009E73", "adaptive": "#D55E00"}
+# Readers with colour blindness can tell these apart. The methods take them in order.
+PALETTE = ("#999999", "#56B4E9", "#E69F00", "#009E73", "#D55E00", "#0072B2", "#CC79A7")
 RIVALS = {"data.size": ("smaller frames", "s"), "stage1.factor": ("trained on one frame in n", "^")}
+
+
+def _colours() -> dict[str, str]:
+    names = [name for name in METHODS if name != DENSE.name]
+    return dict(zip(names, itertools.cycle(PALETTE)))
 
 
 def _panels(count: int, width: float = 4.6, height: float = 3.4) -> tuple[Figure, Any]:
@@ -27,10 +35,11 @@ def _lines(
 ) -> dict[str, list[Row]]:
     """A line for each method, from the dense model on. Gives each line's rows."""
     main = sorted((row for row in rows if "variant" not in row), key=lambda row: row["factor"])
-    lines = {name: [row for row in main if row["method"] in ("dense", name)] for name in COLOURS}
+    lines = {name: [row for row in main if row["method"] in (DENSE.name, name)] for name in _colours()}
+    lines = {name: line for name, line in lines.items() if len(line) > 1}
     for name, line in lines.items():
-        axes.plot([*map(x, line)], [*map(y, line)], "o-", color=COLOURS[name], label=name, markersize=4)
-    axes.plot(x(main[0]), y(main[0]), "ko", label="dense")
+        axes.plot([*map(x, line)], [*map(y, line)], "o-", color=_colours()[name], label=name, markersize=4)
+    axes.plot(x(main[0]), y(main[0]), "ko", label=DENSE.name)
     axes.grid(alpha=0.3)
     return lines
 
@@ -41,13 +50,19 @@ def _by_factor(axes: Any, rows: Sequence[Row], label: str, y: Callable[[Row], fl
     return _lines(axes, rows, lambda row: row["factor"], y)
 
 
+def _with_bands(axes: Any, rows: Sequence[Row], measure: str, of_loss: Callable[[float], float]) -> None:
+    """`of_loss` gives the measure for a loss of so many points against dense."""
+    for name, line in _by_factor(axes, rows, f"{measure.upper()}, %", itemgetter(measure)).items():
+        low = [of_loss(row["loss_interval"][0]) for row in line]
+        high = [of_loss(row["loss_interval"][1]) for row in line]
+        axes.fill_between([row["factor"] for row in line], low, high, color=_colours()[name], alpha=0.1, linewidth=0)
+
+
 def wer_by_factor(rows: Sequence[Row]) -> Figure:
     figure, (left, right) = _panels(2)
-    dense = next(row["wer"] for row in rows if row["method"] == "dense")
-    for axes, label, scale in ((left, "WER", lambda loss: dense + loss), (right, "WERD", lambda loss: werd(loss, 0))):
-        for name, line in _by_factor(axes, rows, f"{label}, %", itemgetter(label.lower())).items():
-            low, high = np.vectorize(scale, otypes=[float])([row["loss_interval"] for row in line]).T
-            axes.fill_between([row["factor"] for row in line], low, high, color=COLOURS[name], alpha=0.1, linewidth=0)
+    dense = next(row["wer"] for row in rows if row["method"] == DENSE.name)
+    _with_bands(left, rows, "wer", lambda loss: dense + loss)
+    _with_bands(right, rows, "werd", lambda loss: werd(loss, 0))
     left.legend()
     return figure
 

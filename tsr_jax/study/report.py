@@ -9,7 +9,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from tsr_jax.files import write_atomically
-from tsr_jax.job.evaluation import Row
+from tsr_jax.job.results import Row
 from tsr_jax.study import figures
 from tsr_jax.study.features import Features
 from tsr_jax.study.tables import against_dense, as_csv, as_latex, recommend, tabulate
@@ -40,7 +40,8 @@ between seeds. A variant is named by the setting that it changes.</p>
 
 
 def _saved(figure: Figure, format: str) -> bytes:
-    figure.savefig(file := io.BytesIO(), format=format)
+    file = io.BytesIO()
+    figure.savefig(file, format=format)
     return file.getvalue()
 
 

@@ -2,9 +2,10 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from tsr_jax.job.evaluation import Row
+from tsr_jax.job.results import Row
+from tsr_jax.methods import DENSE
 from tsr_jax.scoring.metrics import bootstrap_interval, werd
 
 Table = list[dict[str, str]]
@@ -25,7 +26,7 @@ def against_dense(rows: Sequence[Row]) -> list[Row]:
     dense = {
         (row["split"], family(row)): row
         for row in rows
-        if row["method"] == "dense" and row.get("variant", "") == family(row)
+        if row["method"] == DENSE.name and row.get("variant", "") == family(row)
     }
     compared = []
     for row in rows:
@@ -41,7 +42,7 @@ def recommend(rows: Sequence[Row], budget: float) -> str:
     if not on_dev:
         return "No factor is recommended: there is no dev split, and choosing on test would bias its score."
     best = min((row for row in on_dev if row["loss"] <= budget + 1e-9), key=lambda row: (work(row), row["wer"]))
-    if best["method"] == "dense":
+    if best["method"] == DENSE.name:
         return f"Recommended: factor 1. Nothing cheaper keeps dev WER within {budget:g} points of it."
     low, high = best["loss_interval"]
     return (
@@ -79,10 +80,12 @@ def as_csv(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
-    """Cells hold numbers and the names of settings, so only these two characters need escaping."""
-    header, *body = (
-        " & ".join(cells).replace("%", r"\%").replace("_", r"\_") + r" \\"
-        for cells in [table[0], *(row.values() for row in table)]
-    )
+    header = _latex_row(table[0])
+    body = [_latex_row(row.values()) for row in table]
     columns = "llrl" + "r" * (len(table[0]) - 4)
     return "\n".join([rf"\begin{{tabular}}{{{columns}}}", header, r"\hline", *body, r"\end{tabular}", ""])
+
+
+def _latex_row(cells: Iterable[str]) -> str:
+    """Cells hold numbers and the names of settings, so only these two characters need escaping."""
+    return " & ".join(cells).replace("%", r"\%").replace("_", r"\_") + r" \\"

@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tsr_jax.files import write_atomically
-from tsr_jax.hosts import on_leader
 
 Scalar = tuple[str, float, int]  # name, value, step
 
 
-@on_leader
 def write_scalars(folder: Path, scalars: Sequence[Scalar]) -> None:
     """One event file, named by its last step, so that steps which are run again replace their own."""
     from tensorboardX import SummaryWriter  # It imports PyTorch where that is installed, which takes seconds.

@@ -1,4 +1,4 @@
-"""One stage's Orbax checkpoints: the last two, and the best two by dev WER. The leader alone reads and writes them."""
+"""One stage's Orbax checkpoints: the last two, and the best two by dev WER. Only the leader may use them."""
 
 import contextlib
 import functools
@@ -16,7 +16,6 @@ from orbax.checkpoint import checkpoint_managers as policies
 
 from tsr_jax.errors import InputError
 from tsr_jax.files import check_format, read_json, resolved
-from tsr_jax.hosts import on_leader
 from tsr_jax.models.base_model import Variables
 from tsr_jax.training.mesh import to_host
 from tsr_jax.training.state import TrainState
@@ -31,9 +30,10 @@ def _rank(record: dict[str, Any]) -> tuple[bool, float, int]:
 
 
 def _checksum(tree: Any) -> int:
-    return functools.reduce(
-        lambda crc, leaf: zlib.crc32(np.ascontiguousarray(leaf).data, crc), jax.tree.leaves(tree), 0
-    )
+    checksum = 0
+    for leaf in jax.tree.leaves(tree):
+        checksum = zlib.crc32(np.ascontiguousarray(leaf).data, checksum)
+    return checksum
 
 
 def _cause(error: BaseException) -> str:
@@ -105,16 +105,13 @@ class Checkpoints:
             "command continues from the last whole one"
         )
 
-    @on_leader
     def last_step(self) -> int:
         return (self._manager.latest_step() or 0) if self._folder.exists() else 0
 
-    @on_leader
     def best_step(self) -> int:
         self.settle(wait=True)
         return self._manager.best_step() or 0
 
-    @on_leader
     def record(self, step: int) -> dict[str, Any]:
         """The `epoch` that the step is in, whether it is a `candidate` for the model, and its `dev_wer`."""
         record = self._manager.metrics(step)
@@ -122,17 +119,21 @@ class Checkpoints:
             raise self._damaged(step, "its record cannot be read")
         return check_format(record, FORMAT, self._folder / str(step))
 
-    @on_leader
     def settle(self, wait: bool) -> None:
         """Raises an error if a write has failed."""
         with self._writing():
-            (self._manager.wait_until_finished if wait else self._manager.check_for_errors)()
+            if wait:
+                self._manager.wait_until_finished()
+            else:
+                self._manager.check_for_errors()
 
-    @on_leader
-    def delete(self, step: int) -> None:
-        self._manager.delete(step)
+    def resume_step(self, total: int) -> int:
+        """The step to continue from, in a stage of `total` steps."""
+        if self.last_step() == total and not self.record(total)["candidate"]:
+            # A longer run saved this in passing, so it was never scored.
+            self._manager.delete(total)
+        return self.last_step()
 
-    @on_leader
     def save(self, state: TrainState, epoch: int, candidate: bool, dev_wer: float | None = None) -> None:
         """Returns once the state is copied; the rest happens in the background."""
         self.settle(wait=True)
@@ -153,14 +154,12 @@ class Checkpoints:
         rest = self._restore(step, "rest", {"step": like.step, "optimiser": like.optimiser})
         return TrainState(rest["step"], self.variables(step, like.variables), rest["optimiser"])
 
-    @on_leader
     def _restore(self, step: int, item: str, like: Any) -> Any:
         expected = self.record(step)[f"{item}_crc"]
         on_host = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), like)
+        request = ocp.args.Composite(**{item: ocp.args.StandardRestore(on_host)})
         try:
-            tree = self._manager.restore(step, args=ocp.args.Composite(**{item: ocp.args.StandardRestore(on_host)}))[
-                item
-            ]
+            tree = self._manager.restore(step, args=request)[item]
         except Exception as error:
             raise self._damaged(step, _cause(error)) from error
         if _checksum(tree) != expected:
@@ -171,7 +170,8 @@ class Checkpoints:
 def last_epoch(folder: Path) -> int:
     """The epoch that a stage's newest checkpoint is in, from 1, or 0 if it has none."""
     with Checkpoints(folder, read_only=True) as checkpoints:
-        return checkpoints.record(step)["epoch"] if (step := checkpoints.last_step()) else 0
+        step = checkpoints.last_step()
+        return checkpoints.record(step)["epoch"] if step else 0
 
 
 def scored_epoch(folder: Path) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from tsr_jax.data.batches import Batch
-from tsr_jax.inference.extraction import extract_stream
+from tsr_jax.inference.extraction import Extraction
 from tsr_jax.models.base_model import BaseModel, Variables
 
 
@@ -21,7 +21,7 @@ def with_features(base_model: BaseModel, frozen: Variables, width: int, batch: B
     """The batch with (frames, width) features in the place of its frames."""
     (pack,) = batch.packs
     real_frames = np.asarray(pack.frames)[: np.sum(pack.mask)]
-    ((_, real_features),) = extract_stream(base_model, frozen, [*real_frames, None])
+    real_features = Extraction(base_model, frozen).extract(real_frames)
     features = np.zeros((len(np.asarray(pack.mask)), width), base_model.dtype)
     features[: len(real_frames)] = real_features.reshape(-1, width)
     return batch._replace(packs=(), features=features)

@@ -16,7 +16,7 @@ from jax.sharding import Mesh
 
 from tsr_jax.data.batches import Batch, Batches
 from tsr_jax.errors import InputError, Stopped, name_some
-from tsr_jax.hosts import gather
+from tsr_jax.hosts import gather, on_leader
 from tsr_jax.models.base_model import Variables
 from tsr_jax.parallel import in_order
 from tsr_jax.progress import log, progress_bar
@@ -41,9 +41,7 @@ class Stage:
     optimiser: optax.GradientTransformation
     initialise: Callable[[], Variables]
     shapes: Variables  # of what `initialise` gives
-    frozen: Variables | None
     batches: Batches
-    extract_ahead: Callable[[Batch], Batch] | None
     mesh: Mesh
     clip_ids: Sequence[str]
     epochs: int
@@ -54,6 +52,8 @@ class Stage:
     memory_advice: str
     seed: int
     workers: int
+    frozen: Variables | None = None  # the base model's weights, in stage two
+    extract_ahead: Callable[[Batch], Batch] | None = None
 
 
 class _Tally:
@@ -78,24 +78,27 @@ class _Tally:
             )
         self.left_out.update(itertools.compress(ids, batches.dropped(clips)))
         for row, missed in zip(batches.plan.rows(ids), left_out, strict=True):
-            self.left_out.update(row if missed else ())
+            if missed:
+                self.left_out.update(row)
 
 
 def train(stage: Stage, checkpoint_dir: Path, log_dir: Path) -> Variables:
     """Continues the stage up to its last epoch, and gives the best variables by dev WER, or else the last."""
     total = stage.epochs * stage.batches.plan.steps_per_epoch
     with Checkpoints(checkpoint_dir) as checkpoints:
-        if checkpoints.last_step() == total and not checkpoints.record(total)["candidate"]:
-            # A longer run saved this in passing, so it was never scored.
-            checkpoints.delete(total)
-        if (done := checkpoints.last_step()) < total:
+        done = on_leader(checkpoints.resume_step, total)
+        if done < total:
             largest = f"{stage.name}: the largest batch, of {stage.batches.plan.shapes[-1].total} frames,"
             with advising(largest, stage.memory_advice):
                 _Run(stage, checkpoints, log_dir, done).finish(total)
-        best = checkpoints.best_step()
-        reason = "the best on dev" if stage.dev_wer else "the last, as there is no dev split"
-        log.info(f"{stage.name}: keeping epoch {checkpoints.record(best)['epoch']} of {stage.epochs}, {reason}")
-        return checkpoints.variables(best, like=stage.shapes)
+        return on_leader(_best_variables, stage, checkpoints)
+
+
+def _best_variables(stage: Stage, checkpoints: Checkpoints) -> Variables:
+    best = checkpoints.best_step()
+    reason = "the best on dev" if stage.dev_wer else "the last, as there is no dev split"
+    log.info(f"{stage.name}: keeping epoch {checkpoints.record(best)['epoch']} of {stage.epochs}, {reason}")
+    return checkpoints.variables(best, like=stage.shapes)
 
 
 class _Run:
@@ -111,7 +114,8 @@ class _Run:
         self.tally = _Tally(stage)
         self.in_flight: deque[tuple[int, Metrics]] = deque()
         self.scalars: list[Scalar] = []
-        self.started = self.saved = time.monotonic()
+        self.start_time = time.monotonic()
+        self.save_time = self.start_time
 
     def _first_state(self) -> TrainState:
         create = functools.partial(create_state, self.stage.optimiser)
@@ -120,7 +124,7 @@ class _Run:
         epoch, step = divmod(self.done, self.per_epoch)
         place = f"step {step} of epoch {epoch + 1}" if step else f"epoch {epoch}"
         log.info(f"{self.stage.name}: continuing after {place}")
-        return self.checkpoints.state(self.done, like=jax.eval_shape(create, self.stage.shapes))
+        return on_leader(self.checkpoints.state, self.done, like=jax.eval_shape(create, self.stage.shapes))
 
     def _place(self, batch: Batch) -> Batch:
         if self.stage.extract_ahead:
@@ -154,7 +158,9 @@ class _Run:
                 epoch = step // self.per_epoch + 1
                 if self.tally.losses:
                     bar.set_postfix_str(f"epoch {epoch}, loss {self.tally.losses[-1]:.3f}", refresh=False)
-                saved = self.done % self.per_epoch == 0 and self._end_epoch(epoch)
+                saved = False
+                if self.done % self.per_epoch == 0:
+                    saved = self._end_epoch(epoch)
                 if self.done % poll_every == 0 or self.done == total:
                     self._poll(epoch, signals, saved)
 
@@ -165,18 +171,20 @@ class _Run:
     def _save(self, epoch: int, candidate: bool, dev_wer: float | None = None) -> None:
         self._read_metrics(leave=0)
         if self.scalars:
-            write_scalars(self.log_dir, self.scalars)
-        self.checkpoints.save(self.state, epoch, candidate, dev_wer)
+            on_leader(write_scalars, self.log_dir, self.scalars)
+        on_leader(self.checkpoints.save, self.state, epoch, candidate, dev_wer)
         self.scalars = []
-        self.saved = time.monotonic()
+        self.save_time = time.monotonic()
 
     def _poll(self, epoch: int, signals: list[int], saved: bool) -> None:
         """Saves if the timer or a signal on any host asks for it, and stops after a signal."""
-        due = time.monotonic() - self.saved > 60 * self.stage.save_minutes
-        signal, due = map(max, zip(*gather((max(signals, default=0), due)), strict=True))
-        if (signal or due) and not saved:
+        is_due = time.monotonic() - self.save_time > 60 * self.stage.save_minutes
+        by_host = gather((max(signals, default=0), is_due))
+        signal = max(signal for signal, _ in by_host)
+        is_due = any(is_due for _, is_due in by_host)
+        if (signal or is_due) and not saved:
             self._save(epoch, candidate=False)
-        self.checkpoints.settle(wait=bool(signal))
+        on_leader(self.checkpoints.settle, wait=bool(signal))
         if signal:
             log.info(f"{self.stage.name}: saved after step {self.done}.")
             raise Stopped(signal)
@@ -200,5 +208,5 @@ class _Run:
         if tally.left_out:
             line += f"; {len(tally.left_out)} too short for a CTC path: {name_some(sorted(tally.left_out), 3)}"
         if saving or tally.left_out:
-            log.info(f"{line} ({time.monotonic() - self.started:.0f} s)")
+            log.info(f"{line} ({time.monotonic() - self.start_time:.0f} s)")
         return saving

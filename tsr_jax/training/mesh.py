@@ -49,5 +49,5 @@ def spread(x: Array, mesh: Mesh | None, by_row: bool) -> Array:
     """Has the compiler cut `x` by row, if that is asked for and the rows divide evenly, and otherwise copy it."""
     if mesh is None:
         return x
-    axes = [AXIS] * (by_row and len(x) % mesh.size == 0)
-    return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, PartitionSpec(*axes)))
+    layout = PartitionSpec(AXIS) if by_row and len(x) % mesh.size == 0 else PartitionSpec()
+    return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, layout))

@@ -44,10 +44,13 @@ class Objective:
     ) -> tuple[Array, tuple[Array, Variables]]:
         """The loss, the (clips,) mask of clips left out of it, and the trained part's new BN statistics."""
         stage_one = frozen is None
-        trained: nn.Module = self.base_model if stage_one else self.upsampler
-        trained = trained.bind(variables, mutable=["batch_stats"], rngs={"dropout": key})
-        base_model: Any = trained if stage_one else self.base_model.bind(jax.lax.stop_gradient(frozen or {}))
-        upsampler: Any = self.upsampler.bind({}) if stage_one else trained
+        training: dict[str, Any] = {"mutable": ["batch_stats"], "rngs": {"dropout": key}}
+        if frozen is None:
+            base_model = self.base_model.bind(variables, **training)
+            upsampler = self.upsampler.bind({})
+        else:
+            base_model = self.base_model.bind(jax.lax.stop_gradient(frozen))
+            upsampler = self.upsampler.bind(variables, **training)
 
         if batch.features is None:
             features = spread(base_model.extract(batch.packs, train=stage_one), mesh, by_row=False)
@@ -70,6 +73,7 @@ class Objective:
             error = zero_padding(rebuilt.astype(jnp.float32) - features[slots], lengths)
             loss = jnp.square(error).sum() / (lengths.sum() * error.shape[-1])
             left_out = jnp.zeros(len(lengths), bool)
+        trained: nn.Module = base_model if stage_one else upsampler
         return loss, (left_out, flax.core.unfreeze(dict(trained.variables.get("batch_stats", {}))))
 
 

@@ -20,15 +20,19 @@ def list_frames(source: Source) -> list[str]:
     names = [name for name in names if not name.startswith(".")]
     if not names:
         raise InputError(f"{source.path}: the folder holds no images")
-    parts = {name: re.split(r"(\d+)", name.lower()) for name in names}
-    names.sort(key=lambda name: [int(part) if index % 2 else part for index, part in enumerate(parts[name])])
-
-    counters = [column for column in zip(*(parts[name][1::2] for name in names), strict=False) if len(set(column)) > 1]
+    names.sort(key=_natural_order)
+    # A place in the names where the number varies. With several, we cannot tell which counts the frames.
+    numbers_by_place = zip(*(re.findall(r"\d+", name) for name in names), strict=False)
+    counters = [numbers for numbers in numbers_by_place if len(set(numbers)) > 1]
     if len(counters) == 1:
         _check_numbering(source, [int(number) for number in counters[0]])
     if source.frame_count not in (None, len(names)):
         raise InputError(f"{source.path}: holds {len(names)} frames, but the annotations give {source.frame_count}")
     return [f"{source.path}/{name}" for name in names]
+
+
+def _natural_order(name: str) -> list[str | int]:
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name.lower())]
 
 
 def _check_numbering(source: Source, numbers: list[int]) -> None:

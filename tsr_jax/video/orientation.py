@@ -15,7 +15,7 @@ class Orientation(NamedTuple):
 
     @property
     def is_mirror_image(self) -> bool:
-        return sum(self) % 2 == 1
+        return self.transposed ^ self.mirrors_columns ^ self.mirrors_rows
 
     def apply(self, pixels: np.ndarray) -> np.ndarray:
         """A view of (H, W, 3) pixels, upright."""

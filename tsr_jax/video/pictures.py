@@ -2,9 +2,9 @@
 
 import functools
 import itertools
-import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,6 +48,17 @@ def read_pictures(source: Source, fps: float) -> Iterator[LazyPicture]:
     check_stretch(source, count / fps, count > first)
 
 
+@dataclass
+class _Stretch[T]:
+    source: Source
+    first: int
+    stop: int | None  # None for the end of the video
+    kept: list[T] = field(default_factory=list)
+
+    def ends_before(self, frame: int) -> bool:
+        return self.stop is not None and self.stop <= frame
+
+
 def read_picture_stretches[T](
     sources: Sequence[Source], fps: float, keep: Callable[[Source, int, LazyPicture], T]
 ) -> Iterator[list[T]]:
@@ -55,23 +66,23 @@ def read_picture_stretches[T](
 
     The sources are stretches of one video, in order of start, and are read in one pass over it.
     """
-    waiting = deque((source, *source.frame_range(fps)) for source in sources)
-    begun: deque[tuple[Source, float, list[T]]] = deque()
+    waiting = deque(_Stretch[T](source, *source.frame_range(fps)) for source in sources)
+    begun: deque[_Stretch[T]] = deque()
     tick = 0
     for tick, frame in enumerate(_all_frames(sources[0], fps)):
-        while waiting and waiting[0][1] <= tick:
-            source, _, stop = waiting.popleft()
-            begun.append((source, stop or math.inf, []))
-        for source, until, kept in begun:
-            if tick < until:
-                kept.append(keep(source, len(kept), functools.partial(frame, source.crop)))
-        while begun and begun[0][1] <= tick + 1:
-            yield begun.popleft()[2]
+        while waiting and waiting[0].first <= tick:
+            begun.append(waiting.popleft())
+        for stretch in begun:
+            if not stretch.ends_before(tick):
+                picture = functools.partial(frame, stretch.source.crop)
+                stretch.kept.append(keep(stretch.source, len(stretch.kept), picture))
+        while begun and begun[0].ends_before(tick + 1):
+            yield begun.popleft().kept
         if not begun and not waiting:
             return
-    for source, _, kept in [*begun, *((source, 0, []) for source, *_ in waiting)]:
-        check_stretch(source, (tick + 1) / fps, bool(kept))
-        yield kept
+    for stretch in [*begun, *waiting]:
+        check_stretch(stretch.source, (tick + 1) / fps, bool(stretch.kept))
+        yield stretch.kept
 
 
 def check_stretch(source: Source, seconds: float, has_frames: bool) -> None:
@@ -81,7 +92,10 @@ def check_stretch(source: Source, seconds: float, has_frames: bool) -> None:
 
 
 def check_crop(path: Path, crop: Crop | None, width: int, height: int) -> None:
-    if crop and (crop[0] + crop[2] > width or crop[1] + crop[3] > height):
+    if crop is None:
+        return
+    left, top, crop_width, crop_height = crop
+    if left + crop_width > width or top + crop_height > height:
         raise InputError(f"{path}: the crop {','.join(map(str, crop))} reaches past the {width}x{height} picture")
 
 
@@ -90,8 +104,11 @@ def _all_frames(source: Source, fps: float) -> Iterator[Uncut]:
 
 
 def _cut(path: Path, pixels: np.ndarray, crop: Crop | None) -> np.ndarray:
+    if crop is None:
+        return pixels
     check_crop(path, crop, pixels.shape[1], pixels.shape[0])
-    return pixels[crop[1] : crop[1] + crop[3], crop[0] : crop[0] + crop[2]] if crop else pixels
+    left, top, width, height = crop
+    return pixels[top : top + height, left : left + width]
 
 
 def _resample(frames: Timed, fps: float) -> Iterator[Uncut]:

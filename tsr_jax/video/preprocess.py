@@ -33,11 +33,11 @@ class Preprocessing:
             return cv2.resize(picture, (side, side), interpolation=interpolation)
         extent = np.array([picture.shape[1] * pixel_aspect, picture.shape[0]])
         width, height = np.maximum(np.rint(extent * self.size / extent.max()), 1).astype(int).tolist()
-        left, top = (self.margin // 2 + (self.size - length) // 2 for length in (width, height))
+        left = self.margin // 2 + (self.size - width) // 2
+        top = self.margin // 2 + (self.size - height) // 2
+        resized = cv2.resize(picture, (width, height), interpolation=interpolation)
         square = np.zeros((side, side, 3), np.uint8)
-        square[top : top + height, left : left + width] = cv2.resize(
-            picture, (width, height), interpolation=interpolation
-        )
+        square[top : top + height, left : left + width] = resized
         return square
 
     def crop(self, square: np.ndarray, corner: tuple[int, int] | None = None) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Where a clip's frames are: a file or a folder, a stretch of time, and a part of the picture."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 Crop = tuple[int, int, int, int]  # left, top, width and height, in pixels of the upright picture
@@ -18,6 +18,10 @@ class Source:
     end: float | None = None  # None for the end of the video
     crop: Crop | None = None
     reframe: bool = True  # whether another shape than the model's is brought to it
+
+    def framed_like(self, other: "Source") -> "Source":
+        """With the other's reframing, and with its crop if this has none."""
+        return replace(self, crop=self.crop or other.crop, reframe=other.reframe)
 
     def frame_range(self, fps: float) -> tuple[int, int | None]:
         """The first frame and the one past the last, among all of the video's at this rate."""

@@ -14,6 +14,7 @@ from xml.parsers.expat import ErrorString
 from pympi import Eaf
 
 from tsr_jax.errors import InputError
+from tsr_jax.files import is_url
 
 MAX_BYTES = 50 * 2**20
 _SCHEMA_LOCATION = "{http://www.w3.org/2001/XMLSchema-instance}noNamespaceSchemaLocation"
@@ -61,8 +62,8 @@ class ElanFile:
     def videos(self) -> list[Video]:
         videos = []
         for link in self._eaf.media_descriptors:
-            urls = (link.get("RELATIVE_MEDIA_URL", ""), link.get("MEDIA_URL", ""))
-            relative, absolute = (url.replace("\\", "/").rstrip("/") for url in urls)
+            relative = _with_slashes(link.get("RELATIVE_MEDIA_URL", ""))
+            absolute = _with_slashes(link.get("MEDIA_URL", ""))
             name = unquote((relative or absolute).rpartition("/")[2])
             if link.get("MIME_TYPE", "").startswith("audio") or name.lower().endswith(_AUDIO_SUFFIXES):
                 continue
@@ -99,12 +100,17 @@ def _parse(path: Path) -> Eaf:
     needed.extend(root.findall("TIME_ORDER") + root.findall("TIER"))
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            ElementTree.ElementTree(needed).write(copy := Path(scratch, "needed.eaf"), encoding="utf-8")
+            copy = Path(scratch, "needed.eaf")
+            ElementTree.ElementTree(needed).write(copy, encoding="utf-8")
             return Eaf(copy, suppress_version_warning=True)
         except KeyError as error:
             raise InputError(f"{path}: damaged ELAN file; an element lacks the attribute {error}") from error
         except (IndexError, ValueError, RecursionError) as error:
             raise InputError(f"{path}: damaged ELAN file; a time, id or value is malformed ({error})") from error
+
+
+def _with_slashes(url: str) -> str:
+    return url.replace("\\", "/").rstrip("/")
 
 
 def _tidy(text: str) -> str:
@@ -151,7 +157,7 @@ def _locate(folder: Path, relative: str, absolute: str) -> Path | None:
     """Tries the relative link, the absolute one, and then the video's name beside the file."""
     # Only the last part of a link to another host is used.
     local = [re.sub(r"^file:(//(localhost)?(?=/))?(/(?=[A-Za-z]:))?", "", url) for url in (relative, absolute)]
-    links = [link for link in local if not re.match(r"//|\w+://", link)]
+    links = [link for link in local if not (is_url(link) or link.startswith("//"))]
     for link in filter(None, links + [link.rpartition("/")[2] for link in local]):
         # Some programs percent-encode their links and some do not.
         for spelling in (link, unquote(link, errors="surrogateescape")):

@@ -1,6 +1,5 @@
 """What the readers of official releases share: finding the release, and reading its tables."""
 
-import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,11 +15,7 @@ def find_release(source: Path, marker: str, name: str, layout: str) -> Path:
     """The folder that holds the file `marker`: `source`, or one up to two levels below or above it."""
     if not source.is_dir():
         raise InputError(f"{source}: no such folder. data.source must be the unpacked {name} release:\n{layout}")
-    below = (sorted(source.glob("*/" * depth + marker)) for depth in range(3))
-    above = ([parent / marker] for parent in source.resolve().parents[:2])
-    # Last, a sibling: PHOENIX-2014 and its SI5 split lie side by side.
-    beside = (sorted(source.resolve().parent.glob(f"*/{marker}")) for _ in range("SI5" in marker))
-    for candidates in itertools.chain(below, above, beside):
+    for candidates in _places_to_look(source, marker):
         roots = [found.parents[marker.count("/")] for found in candidates if found.is_file()]
         if len(roots) > 1:
             raise InputError(f"{source}: holds several copies of {name}; name one of {name_some([*map(str, roots)])}")
@@ -29,8 +24,20 @@ def find_release(source: Path, marker: str, name: str, layout: str) -> Path:
     raise NoRelease(str(wrong_layout(source, marker, name, layout)))
 
 
+def _places_to_look(source: Path, marker: str) -> Iterator[list[Path]]:
+    """The files that may be the marker, the nearest first."""
+    for depth in range(3):
+        yield sorted(source.glob("*/" * depth + marker))
+    for parent in source.resolve().parents[:2]:
+        yield [parent / marker]
+    if "SI5" in marker:
+        # PHOENIX-2014 and its SI5 split lie side by side.
+        yield sorted(source.resolve().parent.glob(f"*/{marker}"))
+
+
 def wrong_layout(folder: Path, missing: str, name: str, layout: str) -> InputError:
-    found = name_some(sorted(entry.name + "/" * entry.is_dir() for entry in folder.iterdir())) or "nothing"
+    names = [f"{entry.name}/" if entry.is_dir() else entry.name for entry in folder.iterdir()]
+    found = name_some(sorted(names)) or "nothing"
     return InputError(f"{folder}: has no {missing}. The {name} release looks like this:\n{layout}\nFound: {found}")
 
 

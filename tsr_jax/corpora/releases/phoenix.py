@@ -1,5 +1,6 @@
 """PHOENIX-2014, its signer-independent split SI5, and PHOENIX-2014-T."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,29 +24,36 @@ class Phoenix:
     protocol: str
 
     def __call__(self, source: Path) -> Corpus:
-        table = f"annotations/manual/{self.annotations}"
-        layout = (
-            f"  {self.folder}/\n    {table.format('{train,dev,test}')}\n"
+        root = find_release(source, self._table("train"), self.name, self._layout())
+        clips: list[Clip] = []
+        for split in SPLITS:
+            for part in (self._table(split), f"{FRAMES}/{split}"):
+                if not (root / part).exists():
+                    raise wrong_layout(root, part, self.name, self._layout())
+            clips += self._clips(root, split)
+        faults = [f"{clip.origin}: the {self.columns[2]} cell is empty" for clip in clips if not clip.glosses]
+        return Corpus(clips, self.protocol, faults=faults, release=root)
+
+    def _table(self, split: str) -> str:
+        return f"annotations/manual/{self.annotations.format(split)}"
+
+    def _layout(self) -> str:
+        return (
+            f"  {self.folder}/\n    {self._table('{train,dev,test}')}\n"
             f"    {FRAMES}/<split>/{self.clip_folder.format('<id>')}/*.png"
         )
-        root = find_release(source, table.format("train"), self.name, layout)
-        clips = []
-        faults = []
-        for split in SPLITS:
-            for part in (table.format(split), f"{FRAMES}/{split}"):
-                if not (root / part).exists():
-                    raise wrong_layout(root, part, self.name, layout)
-            rows = list(table_rows(root / table.format(split), 1))
-            header = rows[0][1] if rows else []
-            if not set(self.columns) <= set(header):
-                raise InputError(f"{root / table.format(split)}, row 1: expected the columns {', '.join(self.columns)}")
-            for origin, row in rows[1:]:
-                clip_id, signer, glosses = (dict(zip(header, row, strict=False)).get(name, "") for name in self.columns)
-                if not glosses:
-                    faults.append(f"{origin}: the {self.columns[2]} cell is empty")
-                frames = Source(root / FRAMES / split / self.clip_folder.format(clip_id), FPS, self.first_frame)
-                clips.append(Clip(clip_id, split, tuple(glosses.split()), frames, origin, signer))
-        return Corpus(clips, self.protocol, faults=faults, release=root)
+
+    def _clips(self, root: Path, split: str) -> Iterator[Clip]:
+        table = root / self._table(split)
+        rows = table_rows(table, 1)
+        _, header = next(rows, ("", []))
+        if not set(self.columns) <= set(header):
+            raise InputError(f"{table}, row 1: expected the columns {', '.join(self.columns)}")
+        for origin, row in rows:
+            cells = dict(zip(header, row, strict=False))
+            clip_id, signer, glosses = [cells.get(column, "") for column in self.columns]
+            frames = Source(root / FRAMES / split / self.clip_folder.format(clip_id), FPS, self.first_frame)
+            yield Clip(clip_id, split, tuple(glosses.split()), frames, origin, signer)
 
 
 read_phoenix2014 = Phoenix(
