@@ -105,7 +105,7 @@ def quantize_model(original: Recognizer, sources: Sequence[Source]) -> SavedMode
 
 
 def compare(original: Recognizer, quantized: Recognizer, sources: Sequence[Source]) -> Report:
-    cosines = []
+    cosines: list[float] = []
     squared_error = 0.0
     squared_size = TINY
     changed = 0

@@ -86,6 +86,7 @@ def _create_extractor(
     if name in DEPTHS:
         frozen_stages = min(frozen_stages, len(DEPTHS[name]))
         return ResNet(DEPTHS[name], remat, frozen_stages, frozen_statistics, max_pooled=name in MAX_POOLED)
+    kind: Any
     if name == "small":
         kind = SmallExtractor
         options = {"features": min(architecture.width, MOST_SMALL_FEATURES)}

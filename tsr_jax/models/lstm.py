@@ -27,7 +27,7 @@ def _cell(gates: Array, cell: Array, real: Array) -> Pair:
 
 
 def _forward(inputs: Array, recurrent: Array, real: Array) -> tuple[Array, tuple[Array, ...]]:
-    def step(state: Pair, now: Pair) -> tuple[Pair, tuple[Array, ...]]:
+    def step(state: Pair, now: Pair) -> tuple[Pair, tuple[Array, Array, Array]]:
         previous_hidden, previous_cell = state
         from_input, is_real = now
         gates = from_input + _product(previous_hidden, recurrent)
