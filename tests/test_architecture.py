@@ -30,7 +30,7 @@ def test_imports_point_down():
 
 
 def test_only_the_table_names_a_method():
-    # `dense` is also a layer's name, and `linear` and `nearest` would never be a whole string for another reason.
+    # `dense` is also a layer's name.
     names = set(METHODS) - {"dense"}
     for path, tree in SOURCES.items():
         strings = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}

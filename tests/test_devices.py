@@ -113,7 +113,7 @@ def test_adaptive_on_eight_devices_matches_one(folder):
     runs = [launch(folder, f"adaptive{count}", count, **frozen) for count in (1, 8)]
     (first,), (second,) = map(finish, runs)
     assert "adaptive" in first[0] and first[0] == second[0]
-    weights = (load_model(folder / f"adaptive{count}").upsamplers["adaptive", 0].variables for count in (1, 8))
+    weights = (load_model(folder / f"adaptive{count}").upsamplers["adaptive", None].variables for count in (1, 8))
     assert_close(*map(flatten_dict, weights))
 
 

@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 
@@ -82,16 +83,10 @@ def test_a_model_of_single_sentences_refuses_long_signing_but_reads_sentences_be
     assert alone == "corpus/0.mp4\tRED GREEN"
 
 
-def ctm_rows(text):
-    """Each gloss with its clip, and its middle to the nearest frame."""
-    rows = [line.split() for line in text.splitlines()]
-    return sorted(
-        (clip, round(25 * (float(start) + float(length) / 2)), gloss) for clip, _, start, length, gloss, _ in rows
-    )
-
-
 @pytest.mark.parametrize("join", [4, 1])
-def test_evaluate_scores_what_predict_gives(tsr, join):
+def test_evaluate_scores_what_predict_gives(tsr, monkeypatch, join):
+    # With a lossless store, the two see the very same frames.
+    monkeypatch.setattr("tsr_jax.data.store._jpeg", lambda square: cv2.imencode(".png", square[..., ::-1])[1].tobytes())
     description = Path("run/model/model.json")
     description.write_text(json.dumps(json.loads(description.read_text()) | {"join": join}))
     first = clip_frames("RED GREEN", seed=50)
@@ -110,7 +105,7 @@ def test_evaluate_scores_what_predict_gives(tsr, join):
         predict = ["predict", "--model=run", "--format=ctm", f"--factor={factor}", *labels]
         predicted = tsr(*predict, status=1 if join == 1 else 0).out
         evaluated = Path(f"scores/evaluation/test-{method}-x{factor}/hypotheses.ctm").read_text()
-        assert ctm_rows(evaluated) == ctm_rows(predicted) and "still.mp4" not in evaluated
+        assert sorted(evaluated.splitlines()) == sorted(predicted.splitlines()) and "still.mp4" not in evaluated
         Path("predicted.ctm").write_text(predicted)
         assert (
             json.loads(tsr("score", "--ref=m.csv", "--hyp=predicted.ctm", "--format=json").out)["wer"] == wers[method]

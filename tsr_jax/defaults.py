@@ -77,12 +77,23 @@ def default_config(base: str = "vac") -> ConfigDict:
                 "distillation": 25.0 if base in ("vac", "vac_zhu") else 0.0,
                 "per_label": base not in ("vac", "smkd"),
             },
-            "stage1": stage1
-            | {"gradient_share": 0.5 if mstnet else 1.0, "remat": mstnet, "join": 2, "factor": 1}
-            | {"extractor_rate": 1.0},
-            "stage2": _stage(30, (10, 20))
-            | {"method": "tsrnet", "max_factor": 12, "sampling": "proportional", "loss": "ctc"}
-            | {"block": "depthwise", "initial_detail": 1.0},
+            "stage1": {
+                **stage1,
+                "gradient_share": 0.5 if mstnet else 1.0,
+                "remat": mstnet,
+                "join": 2,
+                "factor": 1,
+                "extractor_rate": 1.0,
+            },
+            "stage2": {
+                **_stage(30, (10, 20)),
+                "method": "tsrnet",
+                "max_factor": 12,
+                "sampling": "proportional",
+                "loss": "ctc",
+                "block": "depthwise",
+                "initial_detail": 1.0,
+            },
         }
     )
 

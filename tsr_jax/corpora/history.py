@@ -41,7 +41,10 @@ class History:
         return History(self.spans | added, self.digests)
 
     def describe(self) -> dict[str, Any]:
-        spans = [[split, *span[:-1], span.crop and list(span.crop)] for split, span in sorted(self.spans, key=repr)]
+        spans = []
+        for split, span in sorted(self.spans, key=repr):
+            crop = list(span.crop) if span.crop else None
+            spans.append([split, span.content, span.start, span.end, span.fps, crop])
         return {"spans": spans, "digests": dict(sorted(self.digests.items()))}
 
 

@@ -62,7 +62,9 @@ def assign_splits(
     if dev_share and "dev" not in present:
         shares["dev"] = dev_share
     pool = [clip for clip in clips if clip.split in ("", "train")]
-    chosen = _Splitter(pool, shares, earlier or {}, overlaps).split() if shares and pool else {}
+    chosen = {}
+    if shares and pool:
+        chosen = _Splitter(pool, shares, earlier or {}, overlaps).split()
     return [replace(clip, split=chosen.get(clip.id, clip.split or "train")) for clip in clips]
 
 
@@ -106,13 +108,15 @@ class _Splitter:
         return sum(each == split for each in self._splits.values())
 
     def _fill(self, split: str) -> None:
+        """Brings the split to its share with whole signers or, if those give too little, with whole recordings."""
         wanted = self._shares[split] * len(self._pool)
         had = self._count(split)
         if had >= wanted:
             return
         for unit in ("signers", "recordings"):
             taken = self._choose(split, unit)
-            if taken and (unit == "recordings" or had + len(taken) >= LEAST_OF_SHARE * wanted):
+            is_enough = had + len(taken) >= LEAST_OF_SHARE * wanted
+            if taken and (is_enough or unit == "recordings"):
                 self._splits.update({clip.id: split for clip in taken})
                 names = f" ({name_some(_signers(taken))})" if unit == "signers" else ""
                 log.info(

@@ -4,8 +4,6 @@ Pairs of glosses pass through the same poses and differ only in direction or rhy
 apart, and skipping frames loses something. It is not a sign language, and its scores say nothing about one.
 """
 
-import csv
-import io
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -46,19 +44,26 @@ def draw_corpus(data_dir: Path) -> Corpus:
     manifest = data_dir / "synthetic" / "manifest.csv"
     if not manifest.exists():
         log.info(f"Drawing the synthetic corpus in {manifest.parent}")
-        manifest.parent.mkdir(parents=True, exist_ok=True)
         rng = np.random.RandomState(0)
-        text = io.StringIO()
-        rows = csv.writer(text, lineterminator="\n")
-        rows.writerow(["video", "glosses", "split"])
+        rows = ["video,glosses,split\n"]
         for split, count in CLIPS.items():
             for number in range(count):
-                signs = [(rng.randint(2), str(rng.choice(list(MOVEMENTS)))) for _ in range(rng.randint(2, 5))]
                 name = f"{split}-{number:03d}.mp4"
-                write_atomically(manifest.parent / name, encode_video(_draw(_perform(signs, rng), rng), FPS))
-                rows.writerow([name, " ".join(f"{movement}-{HANDS[hand]}" for hand, movement in signs), split])
-        write_atomically(manifest, text.getvalue())
+                glosses = _draw_sentence(manifest.parent / name, rng)
+                rows.append(f"{name},{' '.join(glosses)},{split}\n")
+        write_atomically(manifest, "".join(rows))
     return replace(read_manifest(manifest, FPS), synthetic=True)
+
+
+def _draw_sentence(video: Path, rng: np.random.RandomState) -> list[str]:
+    """Writes a video of two to four random signs, and gives their glosses."""
+    signs = []
+    for _ in range(rng.randint(2, 5)):
+        hand = rng.randint(2)
+        signs.append((hand, str(rng.choice(list(MOVEMENTS)))))
+    frames = _draw(_perform(signs, rng), rng)
+    write_atomically(video, encode_video(frames, FPS))
+    return [f"{movement}-{HANDS[hand]}" for hand, movement in signs]
 
 
 def _perform(signs: list[tuple[int, str]], rng: np.random.RandomState) -> np.ndarray:

@@ -51,7 +51,9 @@ def recognition_loss(
     Returns:
         The loss, and a (clips,) mask of the clips that some head left out for lack of a CTC path.
     """
-    total = distillation * seqkd_loss(*heads[:2]) if distillation and len(heads) > 1 else jnp.zeros(())
+    total = jnp.zeros(())
+    if distillation and len(heads) > 1:
+        total = distillation * seqkd_loss(teacher=heads[0], student=heads[1])
     left_out = jnp.zeros(len(labels), bool)
     for head in heads:
         losses, feasible = ctc_loss(head, labels, label_lengths)

@@ -28,9 +28,18 @@ BEFORE_ADDED = {
 }
 # These say where files are, how they are laid out, or how to use the machine. They follow the command, not the run.
 OF_THE_MACHINE = {
-    *("data.source", "data.dir", "model.pretrained_file"),
-    *("data.columns", "data.gloss_separator", "data.gloss_tiers"),
-    *("data.workers", "data.max_seconds", "save_minutes", "stage1.shapes", "stage2.shapes", "stage1.remat"),
+    "data.source",
+    "data.dir",
+    "model.pretrained_file",
+    "data.columns",
+    "data.gloss_separator",
+    "data.gloss_tiers",
+    "data.workers",
+    "data.max_seconds",
+    "save_minutes",
+    "stage1.shapes",
+    "stage2.shapes",
+    "stage1.remat",
 }
 # A run records what these files hold, and not their paths.
 RECORDED_BY_CONTENT = {"init", "model.code"}

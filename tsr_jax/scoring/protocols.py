@@ -19,7 +19,9 @@ def _phoenix2014_gloss(gloss: str) -> str:
 
 
 def phoenix2014(glosses: Sequence[str]) -> list[str]:
-    return [gloss for gloss in map(_phoenix2014_gloss, glosses) if gloss and "__EPENTHESIS__" not in gloss] or [EMPTY]
+    rewritten = map(_phoenix2014_gloss, glosses)
+    kept = [gloss for gloss in rewritten if gloss and "__EPENTHESIS__" not in gloss]
+    return kept or [EMPTY]
 
 
 def _phoenix2014t_gloss(gloss: str) -> str:
@@ -30,7 +32,9 @@ def _phoenix2014t_gloss(gloss: str) -> str:
 
 
 def phoenix2014t(glosses: Sequence[str]) -> list[str]:
-    return [gloss for gloss, _ in itertools.groupby(filter(None, map(_phoenix2014t_gloss, glosses)))] or [EMPTY]
+    kept = [gloss for gloss in map(_phoenix2014t_gloss, glosses) if gloss]
+    without_repeats = [gloss for gloss, _ in itertools.groupby(kept)]
+    return without_repeats or [EMPTY]
 
 
 PROTOCOLS: dict[str, Callable[[Sequence[str]], list[str]]] = {

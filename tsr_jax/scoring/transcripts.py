@@ -70,10 +70,11 @@ def _read_timed(path: Path, lines: Lines, kind: str) -> Transcripts:
         if part is None:
             raise InputError(f"{path}, line {number}: a {kind} line must read `{_LAYOUTS[kind]}`")
         parts.setdefault(fields[0], []).append(part)
-    return {
-        clip: [gloss for _, glosses in sorted(timed, key=lambda part: part[0]) for gloss in glosses]
-        for clip, timed in parts.items()
-    }
+    transcripts = {}
+    for clip, timed in parts.items():
+        timed.sort(key=lambda part: part[0])
+        transcripts[clip] = [gloss for _, glosses in timed for gloss in glosses]
+    return transcripts
 
 
 def _read_plain(path: Path, lines: Lines) -> Transcripts:

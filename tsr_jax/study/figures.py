@@ -108,6 +108,6 @@ def rebuilt_features(features: Features) -> Figure:
     channels = np.argsort(-features.true.var(axis=0))[:48]
     channels = channels[np.argsort(features.true[:, channels].argmax(axis=0))]
     for axes, (name, values) in zip(panels, shown.items(), strict=True):
-        axes.imshow(values[:, channels].T, aspect="auto", interpolation="nearest", vmin=0, vmax=features.true.max())
+        axes.imshow(values[:, channels].T, aspect="auto", interpolation="none", vmin=0, vmax=features.true.max())
         axes.set(title=name, xlabel="Frame", yticks=[])
     return figure

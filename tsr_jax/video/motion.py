@@ -32,5 +32,8 @@ def move_levels(clips: Iterable[Iterable[np.ndarray]]) -> float:
 
     It is lowered for a corpus whose signing is faint, which would otherwise pass for rest.
     """
-    changes = [largest_change(*pair) for clip in clips for pair in itertools.pairwise(map(thumbnail, clip))]
-    return min(MOVE_LEVELS, round(float(np.quantile(changes or [0], 0.9)) / 3, 1))
+    changes: list[float] = []
+    for pictures in clips:
+        changes += itertools.starmap(largest_change, itertools.pairwise(map(thumbnail, pictures)))
+    brisk_move = float(np.quantile(changes or [0], 0.9))
+    return min(MOVE_LEVELS, round(brisk_move / 3, 1))

@@ -85,7 +85,8 @@ def measure_framing(clips: Sequence[tuple[Source, float]], fps: float, workers: 
         return Framing(commonest, WHOLE)
     start = np.min([box.start for box in boxes], axis=0) - REACH_ROOM
     stop = np.max([box.stop for box in boxes], axis=0) + REACH_ROOM
-    return Framing(commonest, Box(*np.clip([*start, *stop], 0, 1).round(2).tolist()))
+    edges = np.concatenate([start, stop]).clip(0, 1).round(2)
+    return Framing(commonest, Box(*edges.tolist()))
 
 
 class Reframer:

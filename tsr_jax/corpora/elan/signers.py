@@ -85,7 +85,7 @@ def _fold(text: str) -> str:
 
 
 def _matching(file: ElanFile, pattern: str) -> list[str]:
-    """The tier of this name, or else those that match it and depend on no other match, as a word class would."""
+    """The tier of this name, or else those that match it. One that depends on another match is left out."""
     # The name itself comes first, since one such as `Gloss [left]` means something else as a pattern.
     if named := [tier for tier in file.tiers if _fold(tier) == _fold(pattern)]:
         return named
