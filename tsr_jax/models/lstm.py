@@ -35,7 +35,8 @@ def _forward(inputs: Array, recurrent: Array, real: Array) -> tuple[Array, tuple
         return (hidden, cell), (hidden, gates, previous_cell)
 
     zeros = jnp.zeros((*inputs.shape[1:3], recurrent.shape[1]), jnp.float32)
-    _, (hidden, gates, previous_cells) = jax.lax.scan(step, (zeros, zeros), (inputs, real))
+    history: tuple[Array, Array, Array] = jax.lax.scan(step, (zeros, zeros), (inputs, real))[1]
+    hidden, gates, previous_cells = history
     return hidden, (hidden, gates, previous_cells, recurrent, real)
 
 
