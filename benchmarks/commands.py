@@ -8,7 +8,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -16,15 +15,12 @@ import torch
 from benchmarks.invented import pictures
 from benchmarks.machine import ON_CPU
 from benchmarks.models import NAMES
-from benchmarks.pairing import Pair
+from benchmarks.pairing import AGAINST_TSRNET, FPS, Pair
 from benchmarks.race import OURS, PLAIN, TUNED, Row, compared, race
 from tsr_jax.inference.transcription import WINDOW_SENTENCES
 from tsr_jax.saved.folder import save_model
 from tsr_jax.saved.model import SavedModel
 from tsr_jax.video.encoding import encode_video
-from tsr_jax.video.preprocess import Preprocessing
-
-FPS = 25
 
 
 def _output(*arguments: object, cache: str = "") -> list[str]:
@@ -42,16 +38,27 @@ def _write_video(file: Path, frames: int, height: int) -> None:
     file.write_bytes(encode_video(panned, FPS))
 
 
+def _save_both(pair: Pair, model: SavedModel, folder: Path) -> None:
+    save_model(model, folder / "model")
+    states = [pair.base.state_dict(), pair.tsrnet.state_dict()]
+    torch.save({"spec": tuple(pair.spec), "states": states}, folder / "peer.pt")
+
+
+def guided(pair: Pair, frames: int, folder: Path) -> Iterator[Row]:
+    _save_both(pair, pair.guided_model(), folder)
+    video = folder / "guided.mp4"
+    _write_video(video, frames, 360)
+    ours = functools.partial(_output, "tsr_jax.main", "predict", "--model", folder / "model", video)
+    tuned = functools.partial(_output, "benchmarks.peer.command", folder / "peer.pt", video, "tuned")
+    work = f"{NAMES[pair.spec.base]}, whole command, {frames} frames of 360p, {AGAINST_TSRNET}"
+    yield compared(work, race({TUNED: tuned, OURS: ours}))
+
+
 def commands(pair: Pair, videos: Sequence[tuple[int, int]], folder: Path) -> Iterator[Row]:
     """`videos` gives each one's frames and height. Ours runs with its defaults, once its programs are cached."""
     spec = pair.spec
-    glosses = tuple(map(str, range(1, spec.classes)))
-    preprocessing = Preprocessing(spec.side, 32, "squash", "bilinear", FPS)
-    model = SavedModel(
-        pair.architecture, glosses, preprocessing, pair.variables(pair.base), pair.upsamplers(), pair.method
-    )
-    save_model(replace(model, join=2), folder / "model")
-    torch.save({"spec": tuple(spec), "states": [pair.base.state_dict(), pair.tsrnet.state_dict()]}, folder / "peer.pt")
+    model = pair.model()
+    _save_both(pair, model, folder)
     outputs = {}
 
     def check(name: str, output: list[str], is_one_window: bool) -> None:

@@ -11,10 +11,11 @@ import numpy as np
 import torch
 
 from benchmarks.machine import HAS_BFLOAT16, HAS_VNNI, ON_CPU
-from benchmarks.pairing import OurTrainer, Pair, pictures
+from benchmarks.pairing import AGAINST_TSRNET, GUIDED, OurTrainer, Pair, pictures
 from benchmarks.peer.running import DEVICE, Extract, Trainer, Tuning, frozen, log_probs, onnx_model, onnx_runtime
 from benchmarks.race import BFLOAT16, ONNX, OURS, PLAIN, TUNED, Row, compared, fastest, lazily, race
 from tsr_jax.data.batches import Batches
+from tsr_jax.inference.compiled import CompiledModel
 from tsr_jax.training.memory import keeping_freed_memory
 
 NAMES = {"vac": "VAC", "mstnet": "MSTNet", "light": "`laptop`"}
@@ -111,14 +112,30 @@ def extractor(pair: Pair, frames: int) -> Iterator[Row]:
     yield from _rows(f"{NAMES[pair.spec.base]}, extractor, {frames} frames", runs, pictures(frames, pair.spec.side, 1))
 
 
-def inference(pair: Pair, lengths: Sequence[int]) -> Iterator[Row]:
+def _peer_inference(pair: Pair) -> dict[str, Callable[[np.ndarray], np.ndarray]]:
     base = copy.deepcopy(pair.base).to(DEVICE)
     tsrnet = copy.deepcopy(pair.tsrnet).to(DEVICE)
 
     def peer(name: str, extract: Extract, clip: np.ndarray) -> np.ndarray:
         return log_probs(base, tsrnet, extract, clip[:: pair.spec.factor], bfloat16=name == BFLOAT16)
 
-    runs = {name: functools.partial(peer, name, extract) for name, extract in _peer_extractors(pair).items()}
+    return {name: functools.partial(peer, name, extract) for name, extract in _peer_extractors(pair).items()}
+
+
+def guided(pair: Pair, length: int) -> Iterator[Row]:
+    """Two methods are compared here, so their outputs are not."""
+    model = pair.guided_model()
+    compiled = CompiledModel(pair.base_model, model.variables, model.upsamplers, pair.spec.side)
+    runs = _peer_inference(pair)
+    runs.pop(ONNX_INT8, None)
+    runs[OURS] = lambda clip: compiled.read(compiled.pick(clip, GUIDED), GUIDED).decoded
+    clip = pictures(length, pair.spec.side, seed=1)
+    times = race({name: functools.partial(run, clip) for name, run in runs.items()})
+    yield compared(f"{NAMES[pair.spec.base]}, {length} frames, {AGAINST_TSRNET}", times)
+
+
+def inference(pair: Pair, lengths: Sequence[int]) -> Iterator[Row]:
+    runs = _peer_inference(pair)
     runs[OURS] = lazily(lambda: pair.inference(int8=False))
     if ON_CPU:
         runs[OURS_INT8] = lazily(lambda: pair.inference(int8=True))

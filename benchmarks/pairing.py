@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -21,15 +22,19 @@ from tsr_jax.models.folding import freeze
 from tsr_jax.models.int8 import observe, quantize_variables
 from tsr_jax.models.tsrnet import TSRNet
 from tsr_jax.runtime import compute_dtype
-from tsr_jax.saved.model import TrainedUpsampler
+from tsr_jax.saved.model import SavedModel, TrainedUpsampler
 from tsr_jax.saved.torch_names import TSRNET_RULES, Rules, base_model_rules, from_torch
 from tsr_jax.training.frozen import extracts_ahead, with_features
 from tsr_jax.training.mesh import create_mesh
 from tsr_jax.training.state import create_optimiser, create_state, rate_shares
 from tsr_jax.training.steps import EVERY_FRAME, Objective, create_train_step
+from tsr_jax.video.preprocess import Preprocessing
 
 PAPER = Augmentation(flip=0.5, stretch=0.2, min_frames=32, max_frames=230, multiple=4)
+FPS = 25
 SCENE_FRAMES = 9
+GUIDED = Method("guided", 8)
+AGAINST_TSRNET = "`guided` at factor 8 against TSRNet at factor 3"
 SMALL_RULES: Rules = [
     (f"extractor/{ours}", f"conv2d.{theirs}")
     for ours, theirs in zip(
@@ -110,6 +115,18 @@ class Pair:
 
     def upsamplers(self) -> dict[WeightsKey, TrainedUpsampler]:
         return {self.method.key: TrainedUpsampler("depthwise", self.variables(self.tsrnet))}
+
+    def guided_model(self) -> SavedModel:
+        """The same base model with an untrained `guided`, whose time does not depend on its weights."""
+        side = GUIDED.thumbnail_side(self.spec.side)
+        weights = jax.device_get(init_upsampler(GUIDED.upsampler(), self.base.features, jax.random.key(0), side))
+        return replace(self.model(), upsamplers={GUIDED.key: TrainedUpsampler("depthwise", weights)}, own=GUIDED)
+
+    def model(self) -> SavedModel:
+        glosses = tuple(map(str, range(1, self.spec.classes)))
+        preprocessing = Preprocessing(self.spec.side, 32, "squash", "bilinear", FPS)
+        weights = self.variables(self.base)
+        return SavedModel(self.architecture, glosses, preprocessing, weights, self.upsamplers(), self.method, join=2)
 
     def calibration(self) -> np.ndarray:
         return pictures(200, self.spec.side, seed=1)[:: self.spec.factor]

@@ -49,7 +49,7 @@ def _stored_batches(pair: Pair, folder: Path) -> Batches:
     store = prepare_store(corpus.clips, survey(corpus, folder, 60, 0), preprocessing, folder, 0)
     batches = pair.batches(1, phoenix_lengths(), 2)
     plan = _epoch_plan(PAPER, preprocessing.margin)
-    return replace(batches, plan=plan, read=lambda clip, frames: store.augmented(clip.clip % 10, frames, clip))
+    return replace(batches, plan=plan, read=lambda clip, frames: store.pictures(clip.clip % 10, frames, clip))
 
 
 @keeping_freed_memory()

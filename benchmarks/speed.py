@@ -75,6 +75,7 @@ def list_tasks(small: bool, folder: Path) -> dict[str, Callable[[], Iterator[Row
     for base in specs:
         tasks[f"{base}-extractor"] = lambda base=base: models.extractor(pair(base), 96)
         tasks[f"{base}-inference"] = lambda base=base: models.inference(pair(base), lengths)
+        tasks[f"{base}-guided-inference"] = lambda base=base: models.guided(pair(base), 200)
         tasks |= {f"{base}-stage{stage}": functools.partial(step, base, stage) for stage in (2, 1)}
     tasks |= {f"{base}-small-frames": functools.partial(at_laptop_size, base) for base in specs}
     tasks |= {"laptop-stage1": laptop, "boston-stage1": boston}
@@ -88,9 +89,10 @@ def list_tasks(small: bool, folder: Path) -> dict[str, Callable[[], Iterator[Row
     tasks = {"epoch": lambda: pipeline.epoch(pair("vac"), steps, folder / "epoch"), **tasks}
     tasks |= {"beam": lambda: pipeline.beam(pair("vac")), "memory": lambda: pipeline.memory(pair("mstnet"))}
     videos = [(200, 360)] if small else [(200, 360), (200, 1080), (2000, 360)]
-    return tasks | {
-        f"{base}-command": lambda base=base: commands.commands(pair(base), videos, folder) for base in specs
-    }
+    for base in specs:
+        tasks[f"{base}-command"] = lambda base=base: commands.commands(pair(base), videos, folder)
+        tasks[f"{base}-guided-command"] = lambda base=base: commands.guided(pair(base), videos[-1][0], folder)
+    return tasks
 
 
 def write_page(machine: str, rows: list[Row]) -> None:

@@ -119,7 +119,7 @@ def test_batches_hold_the_planned_frames_and_decode_no_others(prepare, monkeypat
     plan = BatchPlan(store.lengths, seed=(0,), batch_size=2, margin=4, shapes=3, **options)
 
     def pictures(clip, frames):
-        return store.augmented(clip.clip, frames, clip)
+        return store.pictures(clip.clip, frames, clip)
 
     batches = Batches(pictures, 12, [[n + 1] * (n + 1) for n in range(5)], plan, share, with_dense)
     for step in range(6):

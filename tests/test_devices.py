@@ -108,12 +108,16 @@ def test_two_processes_match_one_and_only_the_first_reports(folder):
     assert_same_run(folder / "one", folder / "two")
 
 
-def test_adaptive_on_eight_devices_matches_one(folder):
-    frozen = {"init": "one", "stage1.epochs": 0, "stage2.method": "adaptive", "stage2.batch_size": 2}
-    runs = [launch(folder, f"adaptive{count}", count, **frozen) for count in (1, 8)]
-    (first,), (second,) = map(finish, runs)
-    assert "adaptive" in first[0] and first[0] == second[0]
-    weights = (load_model(folder / f"adaptive{count}").upsamplers["adaptive", None].variables for count in (1, 8))
+@pytest.mark.parametrize(("method", "processes"), [("adaptive", 1), ("guided", 2)])
+def test_other_methods_on_eight_devices_match_one(folder, method, processes):
+    frozen = {"init": "one", "stage1.epochs": 0, "stage2.method": method, "stage2.batch_size": 2}
+    runs = [
+        launch(folder, f"{method}1", 1, **frozen),
+        launch(folder, f"{method}8", 8 // processes, processes, **frozen),
+    ]
+    (first,), (second, *_) = map(finish, runs)
+    assert method in first[0] and second[0].endswith(first[0])
+    weights = (load_model(folder / f"{method}{count}").upsamplers[method, None].variables for count in (1, 8))
     assert_close(*map(flatten_dict, weights))
 
 

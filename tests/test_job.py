@@ -113,8 +113,8 @@ def test_damaged_and_newer_models_are_refused():
     weights.write_bytes(weights.read_bytes()[:-8])
     with pytest.raises(tsr_jax.InputError, match="is damaged"):
         tsr_jax.load("run")
-    edit("run/model/model.json", '"format": 2', '"format": 3')
-    with pytest.raises(tsr_jax.InputError, match="format 3 is newer"):
+    edit("run/model/model.json", '"format": 3', '"format": 4')
+    with pytest.raises(tsr_jax.InputError, match="format 4 is newer"):
         tsr_jax.load("run")
 
 
@@ -392,6 +392,14 @@ def test_a_method_is_one_entry_and_one_class(tsr, monkeypatch):
         assert re.search(r"dev +gained +2 +0.00", table) and re.search(r"test +gained +2 +25.00", table)
         assert tsr("predict", "--model=run", "corpus/10.mp4").out == "RED BLUE\n"
     assert "has no method 'gained'. Upgrade" in tsr("predict", "--model=run", "corpus/10.mp4", status=1).err
+
+
+def test_guided_resumes_exactly(tsr):
+    def train(workdir, epochs):
+        tsr(*job(workdir, init="run", stage1__epochs=0, stage2__method="guided", stage2__epochs=epochs))
+        return read(f"{workdir}/model/model.json")["upsamplers"]
+
+    assert train("in-two", 1) != train("in-two", 3) == train("in-one", 3)
 
 
 def test_a_record_that_another_job_wrote_meanwhile_is_not_overwritten(tsr, monkeypatch):

@@ -190,9 +190,11 @@ def test_each_learned_upsampler_learns_to_beat_both_baselines(name):
     phases = np.random.default_rng(0).uniform(0, 7, (9, 1, 1)) + np.arange(4) + 0.6 * np.arange(24)[:, None]
     waves = (1 + np.sin(phases)).astype(np.float32)
     kept = np.arange(0, 24, 3)
-    sparse = Sparse(waves[:, kept], np.tile(kept, (9, 1)), np.full(9, 8), np.full(9, 24))
+    sparse = Sparse(
+        waves[:, kept], np.tile(kept, (9, 1)), np.full(9, 8), np.full(9, 24), np.zeros((9, 24, 8, 8, 3), np.uint8)
+    )
     upsampler = Method(name, 3).upsampler(initial_detail=0.0)
-    variables = init_upsampler(upsampler, 4, KEY)
+    variables = init_upsampler(upsampler, 4, KEY, 8)
     optimiser = create_optimiser(1e-2, 0.0, (), 1)
 
     def errors(upsampler, variables):

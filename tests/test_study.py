@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 
 import tsr_jax
 from tests.corpora import TINY, clip_frames, flags, write_clip, write_corpus
+from tsr_jax.inference.transcription import ClipInfo, Transcription
 from tsr_jax.main import main
 from tsr_jax.methods import DENSE, Method
 from tsr_jax.models.base_model import init_upsampler
@@ -45,7 +47,9 @@ def studied(tmp_path_factory):
 def test_a_study_has_every_method_and_runs_again_without_training(studied, tsr, monkeypatch):
     monkeypatch.chdir(studied)
     rows = json.loads(Path("run/results.json").read_text())
-    methods = [(name, n, None) for n in (2, 3) for name in ("nearest", "linear", "tsrnet", "lean", "adaptive")]
+    methods = [
+        (name, n, None) for n in (2, 3) for name in ("nearest", "linear", "tsrnet", "lean", "adaptive", "guided")
+    ]
     expected = [("dense", 1, None), *methods, ("dense", 1, "data.size=8"), ("nearest", 2, "stage1.factor=2")]
     assert [(row["method"], row["factor"], row.get("variant")) for row in rows if row["split"] == "test"] == expected
     table = list(csv.DictReader(Path("run/study/results.csv").read_text().splitlines()))
@@ -61,7 +65,7 @@ def test_a_study_has_every_method_and_runs_again_without_training(studied, tsr, 
     assert json.loads(Path("run/results.json").read_text()) == rows
 
 
-@pytest.mark.parametrize("method", ["lean", "adaptive"])
+@pytest.mark.parametrize("method", ["lean", "adaptive", "guided"])
 def test_the_factor_is_a_dial(studied, tsr, monkeypatch, tmp_path, method):
     monkeypatch.chdir(studied)
     for factor in (2, 4):
@@ -75,6 +79,35 @@ def test_the_factor_is_a_dial(studied, tsr, monkeypatch, tmp_path, method):
     assert recognizer.predict(long, 3, method=method)[-1].end > 7
     assert len(recognizer.align("corpus/10.mp4", ["RED", "BLUE"], 3, method=method)) == 2
     assert "no tsrnet for factor 4" in tsr(*predict, "--method=tsrnet", "corpus/10.mp4", status=1).err
+
+
+def test_a_study_of_some_methods_trains_no_others(studied, tsr, monkeypatch, tmp_path):
+    monkeypatch.chdir(shutil.copytree(studied, tmp_path / "copy"))
+    study = ["study", *JOB, "--workdir=some", "--config.init=run", "--config.stage1.epochs=0", "--factors=5"]
+    assert "choose from tsrnet" in tsr(*study, "--methods=linear", status=1).err
+    tsr(*study, "--methods=guided")
+    assert [folder.name for folder in Path("some").glob("stage2*")] == ["stage2-guided"]
+    assert Path("some/study/report.html").exists()
+
+
+def test_guided_reads_a_long_recording_in_flat_memory_and_as_int8(studied, tsr, monkeypatch, tmp_path):
+    monkeypatch.chdir(shutil.copytree(studied, tmp_path / "copy"))
+    record = Path("run/model/model.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"method": "guided", "factor": 4}))
+    assert "Glosses changed: 0 of 16" in tsr("quantize", "--model=run", "--out=int8", "corpus").out
+    assert tsr("predict", "--model=int8", "corpus/10.mp4").out == "RED BLUE\n"
+
+    recognizer = tsr_jax.load("run")
+    model = replace(recognizer.model, join=2)
+    compiled = recognizer.compiled
+    transcription = Transcription(model, compiled, compiled.extraction(), ClipInfo("a"), [model.own], whole=False)
+    signing = clip_frames("RED GREEN BLUE " * 10, side=12)
+    for picture in [*signing, *[signing[-1]] * 600, *signing]:
+        transcription.feed(picture)
+        assert len(transcription._thumbnails) < 4 * 64
+    transcription.end()
+    transcription.finish()
+    assert len(transcription.rests) == 1 and transcription.transcript(model.own).glosses[-1].end > 52
 
 
 @pytest.mark.parametrize("width", [512, 1024])

@@ -190,7 +190,7 @@ def test_a_job_in_a_bucket_continues_on_a_new_machine(tsr, bucket, monkeypatch, 
     assert (store / "index.json").exists()
 
 
-@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("version", ["v1", "v2", "v3"])
 def test_released_formats_still_open(tsr, version):
     """These files stand for what users have stored. They are never written again; a new format adds a folder."""
     shutil.copytree(STORED / version, version)

@@ -68,7 +68,9 @@ def _study(flags: Namespace, request: "Request", workdir: Path) -> str:
 
     # A bare --rivals matches every factor.
     rivals = flags.factors if flags.rivals is True else flags.rivals
-    study = Study(flags.factors, flags.seeds, flags.ablations, rivals or (), flags.budget)
+    study = Study(
+        flags.factors, flags.seeds, flags.ablations, rivals or (), flags.budget, flags.methods.replace(",", " ").split()
+    )
     rows, recommendation = run_study(request, workdir, study)
     return f"{format_table(rows)}\n{recommendation}\nThe report is {workdir / 'study' / 'report.html'}"
 

@@ -125,6 +125,7 @@ def _add_job_commands(subparsers: Any) -> None:
     study = _add_command(subparsers, "study", "train and compare every method at several factors", commands.job)
     _add_job_flags(study)
     study.add_argument("--factors", type=_factors, default=[2, 3, 4], help="default: 2,3,4")
+    study.add_argument("--methods", default="", help="the learned methods to train, separated by commas (default: all)")
     study.add_argument("--budget", type=_within(float, 0, 100), default=1.0, help="points of dev WER to spend")
     study.add_argument("--seeds", type=_within(int, 1, 100), default=1, help="how many seeds to run it all with")
     study.add_argument("--ablations", action="store_true", help="also vary TSRNet's sampling, loss and block")

@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+from tsr_jax.models.guided import Guided
 from tsr_jax.models.lean import Lean
 from tsr_jax.models.tsrnet import TSRNet
 from tsr_jax.models.upsamplers import Linear, Nearest, Upsampler
 from tsr_jax.rounding import round_up
 from tsr_jax.video.pickers import EvenPicker, MotionPicker, Picker
+from tsr_jax.video.thumbnails import thumbnail_side
 
 
 class MethodKind(NamedTuple):
@@ -14,6 +16,9 @@ class MethodKind(NamedTuple):
     upsampler: type[Upsampler]  # how the features of the others are rebuilt
     is_learned: bool = False  # whether stage two trains the upsampler
     shares_weights: bool = False  # whether one set of weights serves every factor
+    sees_thumbnails: bool = False  # whether the upsampler gets one of every frame
+    # The weight, beside CTC, of the distance to the true features of a sample of the skipped frames.
+    feature_weight: float = 0.0
 
 
 # Tables and figures list the methods in this order.
@@ -24,6 +29,9 @@ METHODS = {
     "tsrnet": MethodKind(EvenPicker, TSRNet, is_learned=True),
     "lean": MethodKind(EvenPicker, Lean, is_learned=True, shares_weights=True),
     "adaptive": MethodKind(MotionPicker, Lean, is_learned=True, shares_weights=True),
+    "guided": MethodKind(
+        EvenPicker, Guided, is_learned=True, shares_weights=True, sees_thumbnails=True, feature_weight=10.0
+    ),
 }
 PAPERS_METHOD = "tsrnet"
 PLAINEST_METHOD = "nearest"
@@ -71,6 +79,9 @@ class Method(NamedTuple):
 
     def picker(self) -> Picker:
         return self.kind.picker(self.factor)
+
+    def thumbnail_side(self, frame_side: int) -> int | None:
+        return thumbnail_side(frame_side) if self.kind.sees_thumbnails else None
 
     def upsampler(self, block: str = "depthwise", initial_detail: float = 1.0) -> Upsampler:
         return self.kind.upsampler.from_settings(self.factor, block, initial_detail)

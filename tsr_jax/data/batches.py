@@ -12,6 +12,15 @@ from tsr_jax.ctc.align import steps_needed
 from tsr_jax.data.plan import BatchPlan, BatchShape, ClipPlan
 from tsr_jax.models.base_model import Pack
 from tsr_jax.rounding import divide_up
+from tsr_jax.video.thumbnails import thumbnail_side
+
+
+class Targets(NamedTuple):
+    """Skipped frames that are extracted all the same, to be compared with their rebuilt features."""
+
+    slots: np.ndarray  # (clips, n), each one's row among the packs' features
+    positions: np.ndarray  # (clips, n), its place in its clip
+    lengths: np.ndarray  # (clips,)
 
 
 class Batch(NamedTuple):
@@ -25,6 +34,8 @@ class Batch(NamedTuple):
     # For a loss against the true features: every frame's row, (clips, kept * factor), and the (clips,) counts.
     dense: tuple[np.ndarray, np.ndarray] | None = None
     features: np.ndarray | None = None  # (frames, c), in the place of `packs` where they were extracted ahead
+    thumbnails: np.ndarray | None = None  # (clips, kept * factor, side, side, 3)
+    targets: Targets | None = None
 
 
 class Share(NamedTuple):
@@ -43,6 +54,7 @@ class _Space(NamedTuple):
     places: dict[int, np.ndarray]  # for each slot that this host holds, its (side, side, 3) view into `packs`
 
 
+Read = Callable[[ClipPlan, list[int]], Iterable[np.ndarray]]  # a clip's (H, W, 3) pictures at these stored positions
 ONE_DEVICE = Share(0, 1, 1)
 NO_CLIP = ClipPlan(0, np.zeros(0, int), np.zeros(0, int), (0, 0), False)
 
@@ -55,11 +67,19 @@ def pad_rows(rows: Sequence[Sequence[int] | np.ndarray], size: int) -> tuple[np.
     return padded, np.array([len(row) for row in rows], np.int32)
 
 
+def _targets(clips: Sequence[ClipPlan], extracted: list[np.ndarray], slots: list[np.ndarray], size: int) -> Targets:
+    """Of each clip's extracted steps and their slots, those after the kept ones."""
+    after_kept = [slice(len(clip.kept), None) for clip in clips]
+    padded_slots, lengths = pad_rows([row[part] for row, part in zip(slots, after_kept, strict=True)], size)
+    positions, _ = pad_rows([row[part] for row, part in zip(extracted, after_kept, strict=True)], size)
+    return Targets(padded_slots, positions, lengths)
+
+
 @dataclass(frozen=True)
 class Batches:
     """Batches whose packs hold this host's share alone."""
 
-    read: Callable[[ClipPlan, list[int]], Iterable[np.ndarray]]  # the clip's (side, side, 3) frames at these positions
+    read: Read
     side: int
     labels: Sequence[Sequence[int]]
     plan: BatchPlan
@@ -67,6 +87,8 @@ class Batches:
     with_dense: bool = False
     share: Share = ONE_DEVICE
     steps: Callable[[int], int] = int  # the base model's output steps for a number of frames
+    read_thumbnails: Read | None = None
+    with_targets: bool = False
 
     def load(self, step: int) -> Batch:
         clips = self.plan.clips(step)
@@ -99,17 +121,22 @@ class Batches:
         return self.pack([NO_CLIP] * self.plan.batch_size, shape, 0)
 
     def pack(self, clips: Sequence[ClipPlan], shape: BatchShape, step: int) -> Batch:
-        shown = [clip.frames if self.with_dense else clip.frames[clip.kept] for clip in clips]
-        counts = [len(frames) for frames in shown]
+        rng = self.plan.rng("targets", step)
+        extracted = [self._steps_to_extract(clip, rng) for clip in clips]
+        counts = [len(steps) for steps in extracted]
         space = self._allocate(sum(counts), self._capacity(shape), step)
         slots = np.split(space.slots, np.cumsum(counts)[:-1])
-        for clip, frames, clip_slots in zip(clips, shown, slots, strict=True):
-            self._fill(space, clip, frames, clip_slots)
+        for clip, steps, clip_slots in zip(clips, extracted, slots, strict=True):
+            self._fill(space, clip, clip.frames[steps], clip_slots)
 
         dense = None
+        targets = None
         if self.with_dense:
             dense = pad_rows(slots, shape.longest * self.plan.factor)
             slots = [clip_slots[clip.kept] for clip_slots, clip in zip(slots, clips, strict=True)]
+        elif self.with_targets:
+            targets = _targets(clips, extracted, slots, shape.longest)
+            slots = [clip_slots[: len(clip.kept)] for clip_slots, clip in zip(slots, clips, strict=True)]
         padded_slots, lengths = self._join(slots, shape.longest)
         positions, _ = self._join([clip.kept for clip in clips], shape.longest)
         if self.plan.max_factor is None:
@@ -117,12 +144,45 @@ class Batches:
         else:
             dense_lengths = np.array([len(clip.frames) for clip in clips], np.int32)
         labels, label_lengths = self._pad_labels(clips)
-        return Batch(space.packs, padded_slots, positions, lengths, dense_lengths, labels, label_lengths, dense)
+        return Batch(
+            space.packs,
+            padded_slots,
+            positions,
+            lengths,
+            dense_lengths,
+            labels,
+            label_lengths,
+            dense,
+            thumbnails=self._thumbnails(clips, shape),
+            targets=targets,
+        )
+
+    def _steps_to_extract(self, clip: ClipPlan, rng: np.random.Generator) -> np.ndarray:
+        """All of them, or the kept ones and then as many targets."""
+        every = np.arange(len(clip.frames))
+        if self.with_dense:
+            return every
+        if not self.with_targets:
+            return clip.kept
+        skipped = np.setdiff1d(every, clip.kept)
+        return np.concatenate([clip.kept, rng.permutation(skipped)[: len(clip.kept)]])
+
+    def _thumbnails(self, clips: Sequence[ClipPlan], shape: BatchShape) -> np.ndarray | None:
+        """Every host reads all of them, as the upsampler runs on each device alike."""
+        if self.read_thumbnails is None:
+            return None
+        side = thumbnail_side(self.side)
+        thumbnails = np.zeros((len(clips), shape.longest * self.plan.factor, side, side, 3), np.uint8)
+        for row, clip in zip(thumbnails, clips, strict=True):
+            if clip is not NO_CLIP:
+                stored, shown = np.unique(clip.frames, return_inverse=True)
+                row[: len(shown)] = np.array(list(self.read_thumbnails(clip, stored.tolist())))[shown]
+        return thumbnails
 
     def _capacity(self, shape: BatchShape) -> int:
         """The frames that a batch of this shape has room for."""
         if not self.with_dense:
-            return shape.total
+            return 2 * shape.total if self.with_targets else shape.total
         if self.plan.max_factor is None:
             return shape.total * self.plan.factor
         # Where the factor varies, the frames kept say little about the number of all frames.

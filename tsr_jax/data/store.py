@@ -27,13 +27,16 @@ from tsr_jax.parallel import read_ahead
 from tsr_jax.progress import log, progress_bar
 from tsr_jax.video.frames import LazyFrame, read_frames, read_stretches
 from tsr_jax.video.framing import same_shape
-from tsr_jax.video.motion import motion_of, thumbnail
+from tsr_jax.video.motion import motion_grid, motion_of
 from tsr_jax.video.preprocess import Preprocessing
+from tsr_jax.video.thumbnails import shrink, thumbnail_side
 
 FORMAT = 1
 CLIPS_PER_SHARD = 128
 # About 45 dB, and four times faster to decode than PNG.
 JPEG_OPTIONS = (cv2.IMWRITE_JPEG_QUALITY, 95, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444)
+# By the divisor of the size.
+DECODING_FLAGS = {1: cv2.IMREAD_COLOR_RGB, 2: cv2.IMREAD_COLOR_RGB | cv2.IMREAD_REDUCED_GRAYSCALE_2}
 
 # TFDS would otherwise look for its public bucket.
 tfds.core.utils.gcs_utils._is_gcs_disabled = True
@@ -52,27 +55,35 @@ class Store:
         self.lengths = np.array([*map(len, self.motion)])
         self._source = tfds.builder_from_directory(folder).as_data_source("clips")
 
-    def pictures(self, clip: int, positions: Sequence[int]) -> Iterator[np.ndarray]:
-        """The (size, size, 3) uint8 RGB centres of the frames at `positions`."""
-        return map(self.preprocessing.crop, self._squares(clip, positions))
+    def pictures(self, clip: int, positions: Sequence[int], plan: ClipPlan | None = None) -> Iterator[np.ndarray]:
+        """The (size, size, 3) uint8 RGB frames at `positions`: their centres, or augmented as the plan says."""
+        return self._crops(clip, positions, plan, divisor=1)
 
-    def augmented(self, clip: int, positions: Sequence[int], plan: ClipPlan) -> Iterator[np.ndarray]:
-        """The same frames, cropped, distorted and mirrored as the plan says."""
-        for square in self._squares(clip, positions):
-            if plan.distortion:
-                picture = plan.distortion.apply(square, plan.corner, self.preprocessing.size)
+    def thumbnails(self, clip: int, positions: Sequence[int], plan: ClipPlan | None = None) -> Iterator[np.ndarray]:
+        """Those of the same `pictures`. A JPEG decodes faster at half its size, where that leaves enough."""
+        side = thumbnail_side(self.preprocessing.size)
+        divisor = 2 if self.preprocessing.size >= 3 * side else 1
+        return (shrink(picture, side) for picture in self._crops(clip, positions, plan, divisor))
+
+    def _crops(self, clip: int, positions: Sequence[int], plan: ClipPlan | None, divisor: int) -> Iterator[np.ndarray]:
+        size = self.preprocessing.size // divisor
+        centred = self.preprocessing.margin // 2
+        top, left = np.floor_divide(plan.corner if plan else (centred, centred), divisor).tolist()
+        for square in self._squares(clip, positions, DECODING_FLAGS[divisor]):
+            if plan and plan.distortion:
+                picture = plan.distortion.apply(square, (top, left), size)
             else:
-                picture = self.preprocessing.crop(square, plan.corner)
-            yield cv2.flip(picture, 1) if plan.flip else picture
+                picture = square[top : top + size, left : left + size]
+            yield cv2.flip(picture, 1) if plan and plan.flip else picture
 
-    def _squares(self, clip: int, positions: Sequence[int]) -> Iterator[np.ndarray]:
+    def _squares(self, clip: int, positions: Sequence[int], flags: int) -> Iterator[np.ndarray]:
         """Decodes only the frames at `positions`."""
         try:
             encoded = self._source[self._records[clip]]["frames"]
         except (RuntimeError, IndexError) as error:
             raise InputError(f"{self.folder}: the store is damaged ({error}). Delete it to prepare it again") from error
         for position in positions:
-            yield np.asarray(cv2.imdecode(np.frombuffer(encoded[position], np.uint8), cv2.IMREAD_COLOR_RGB))
+            yield np.asarray(cv2.imdecode(np.frombuffer(encoded[position], np.uint8), flags))
 
 
 def count_other_shapes(footage: Sequence[Footage], preprocessing: Preprocessing) -> int:
@@ -119,7 +130,7 @@ def _encode(clips: list[Clip], preprocessing: Preprocessing) -> Iterator[tuple[l
 
     def keep(_: int, frame: LazyFrame) -> tuple[bytes, np.ndarray]:
         square = frame()
-        return _jpeg(square), thumbnail(preprocessing.crop(square))
+        return _jpeg(square), motion_grid(preprocessing.crop(square))
 
     done = 0
     try:

@@ -17,6 +17,7 @@ from tsr_jax.models.folding import freeze
 from tsr_jax.models.upsamplers import Sparse, Upsampler
 from tsr_jax.rounding import divide_up, round_up
 from tsr_jax.saved.model import TrainedUpsampler
+from tsr_jax.video.thumbnails import shrink
 
 
 class Picked(NamedTuple):
@@ -25,6 +26,7 @@ class Picked(NamedTuple):
     features: np.ndarray  # (kept, c), of the frames that it keeps
     positions: Sequence[int]  # of those frames
     length: int  # of the clip, in frames
+    thumbnails: np.ndarray | None = None  # (length, side, side, 3), for a method that sees them
 
 
 class Rebuilt(NamedTuple):
@@ -61,6 +63,12 @@ def _padded_size(steps: int) -> int:
     return round_up(steps, unit)
 
 
+def _padded_thumbnails(picked: Picked, steps: int) -> Array:
+    """(1, steps, side, side, 3)."""
+    assert picked.thumbnails is not None
+    return jax.device_put(np.pad(picked.thumbnails, ((0, steps - picked.length), (0, 0), (0, 0), (0, 0)))[None])
+
+
 class CompiledModel:
     """A model's weights on the device, in the form that runs fastest there."""
 
@@ -72,6 +80,7 @@ class CompiledModel:
         frame_side: int,
     ):
         self.base_model = base_model
+        self._frame_side = frame_side
         self._variables = jax.device_put(freeze(base_model, variables, frame_side))
         self._upsamplers = upsamplers
         self._upsampler_variables: dict[WeightsKey, Variables] = {}  # those that have been put on the device
@@ -82,8 +91,12 @@ class CompiledModel:
     def pick(self, pictures: Sequence[np.ndarray] | np.ndarray, method: Method) -> Picked:
         """What the method takes from a whole clip of (H, W, 3) pictures."""
         kept = method.picker().pick(pictures)
-        features = self.extraction().extract(frame.picture for frame in kept)
-        return Picked(features, [frame.position for frame in kept], len(pictures))
+        extraction = self.extraction()
+        pending = [extraction.add(frame.picture) for frame in kept]
+        extraction.flush()
+        side = method.thumbnail_side(self._frame_side)
+        thumbnails = np.array([shrink(picture, side) for picture in pictures]) if side else None
+        return Picked(extraction.collect(pending), [frame.position for frame in kept], len(pictures), thumbnails)
 
     def read(self, picked: Picked, method: Method) -> Reading:
         """What the temporal model makes of a clip."""
@@ -100,6 +113,8 @@ class CompiledModel:
             lengths=jax.device_put(np.array([kept])),
             dense_lengths=jax.device_put(np.array([length])),
         )
+        if method.kind.sees_thumbnails:
+            sparse = sparse._replace(thumbnails=_padded_thumbnails(picked, (kept + filler) * method.factor))
         upsampler, variables = self._upsampler(method)
         return Rebuilt(_upsample(upsampler, size, variables, sparse), sparse.dense_lengths)
 

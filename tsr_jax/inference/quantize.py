@@ -19,6 +19,7 @@ from tsr_jax.defaults import default_config
 from tsr_jax.errors import InputError, raise_faults
 from tsr_jax.files import cache_dir
 from tsr_jax.inference.extraction import as_chunk, chunk_size
+from tsr_jax.inference.feeds import Frame
 from tsr_jax.inference.recognizer import Recognizer
 from tsr_jax.inference.transcription import ClipInfo
 from tsr_jax.models.int8 import observe, quantize_variables
@@ -126,7 +127,7 @@ def _features_and_glosses(
 ) -> tuple[np.ndarray, list[str]]:
     """The (kept, c) features of one clip, and what the model reads from them."""
     method = recognizer.model.own
-    (result,) = recognizer.transcribe([ClipInfo(str(source.path))], [pictures], [method], whole=True)
+    (result,) = recognizer.transcribe([ClipInfo(str(source.path))], [map(Frame, pictures)], [method], whole=True)
     if isinstance(result, InputError):
         raise result
     assert result.last_picked is not None

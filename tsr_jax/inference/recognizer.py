@@ -10,7 +10,7 @@ from flax.errors import ScopeParamShapeError
 
 from tsr_jax.errors import InputError, as_input_error, name_some
 from tsr_jax.inference.compiled import CompiledModel
-from tsr_jax.inference.feeds import Feed, sentence_feeds, video_feeds
+from tsr_jax.inference.feeds import Feed, Needs, sentence_feeds, video_feeds
 from tsr_jax.inference.transcript import Gloss, Transcript
 from tsr_jax.inference.transcription import ClipInfo, Transcription
 from tsr_jax.limits import MAX_SENTENCE_FRAMES
@@ -78,7 +78,7 @@ class Recognizer:
     def predict_all(self, sources: Sequence[Source], method: Method) -> Iterator[Transcript | InputError]:
         """The glosses of each source, or what is wrong with it."""
         clips = [self._describe(source) for source in sources]
-        feeds = video_feeds(sources, self.model.preprocessing, method.picker())
+        feeds = video_feeds(sources, self.model.preprocessing, Needs([method]))
         for clip, result in zip(clips, self.transcribe(clips, feeds, [method], whole=False), strict=True):
             if isinstance(result, InputError):
                 yield result
@@ -91,7 +91,7 @@ class Recognizer:
         sources = [source for source, _ in known]
         order = sorted(range(len(known)), key=lambda index: (sources[index].path, sources[index].start))
         clips = [self._describe(*known[index]) for index in order]
-        feeds = sentence_feeds([sources[index] for index in order], self.model.preprocessing, method.picker())
+        feeds = sentence_feeds([sources[index] for index in order], self.model.preprocessing, Needs([method]))
         transcriptions = self.transcribe(clips, feeds, [method], whole=True)
         results = {}
         for index, result in zip(progress_bar(order, "Aligning", "clip"), transcriptions, strict=True):
@@ -108,7 +108,7 @@ class Recognizer:
             transcription = Transcription(self.model, self.compiled, extraction, clip, methods, whole=whole)
             try:
                 for frame in feed:
-                    transcription.feed(frame)
+                    transcription.feed(frame.picture, frame.thumbnail)
                     while waiting and _needs_no_wait(waiting[0]):
                         yield _finished(waiting.popleft())
                 transcription.end()

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from tsr_jax.video.motion import MOVE_LEVELS, MOVE_SECONDS, SIDE
+from tsr_jax.video.thumbnails import shrink
 
 FINEST_SIDE = 4 * SIDE
 # What moves should span this many cells: larger cells dilute it, and smaller ones take breathing for signing.
@@ -85,4 +86,4 @@ class MoveFinder:
 
 
 def _on_grid(values: np.ndarray, side: int) -> np.ndarray:
-    return values if len(values) == side else cv2.resize(values, (side, side), interpolation=cv2.INTER_AREA)
+    return values if len(values) == side else shrink(values, side)

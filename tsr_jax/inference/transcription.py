@@ -21,6 +21,7 @@ from tsr_jax.limits import MAX_SENTENCE_FRAMES
 from tsr_jax.methods import Method
 from tsr_jax.saved.model import SavedModel
 from tsr_jax.video.pickers import Kept
+from tsr_jax.video.thumbnails import shrink, thumbnail_side
 
 # A window's length, in longest training clips.
 WINDOW_SENTENCES = 1.5
@@ -66,14 +67,21 @@ class Transcription:
         self._cutter: Cutter = WholeClip() if whole else _cutter_at_rests(model, methods[0].factor)
         self._unread: deque[Window] = deque()  # these wait for their features
         self._read_up_to = 0
+        self._sees_thumbnails = any(method.kind.sees_thumbnails for method in methods)
+        self._thumbnails: dict[int, np.ndarray] = {}  # by position
         self._glosses: dict[Method, list[Gloss]] = {method: [] for method in methods}
 
-    def feed(self, picture: np.ndarray | None) -> None:
-        """Takes the next frame as (side, side, 3) uint8. `None` will do for one that the picker does not need."""
+    def feed(self, picture: np.ndarray | None, thumbnail: np.ndarray | None = None) -> None:
+        """Takes the next frame as (side, side, 3) uint8.
+
+        A frame that the picker does not need may come as just its thumbnail, or as nothing if no method sees those.
+        """
         if self.length and self._cutter.is_due(self.length):
             self._cut(is_last=False)
         if picture is not None and self._picker.needs(self.length):
             self._keep(self._picker.offer(self.length, picture))
+        if self._sees_thumbnails:
+            self._keep_thumbnail(picture, thumbnail)
         self.length += 1
         while self._unread and self._unread[0].features[-1].has_arrived:
             self._read(self._unread.popleft())
@@ -99,15 +107,27 @@ class Transcription:
         for kept in frames:
             self._cutter.see(kept, self._extraction.add(kept.picture))
 
+    def _keep_thumbnail(self, picture: np.ndarray | None, thumbnail: np.ndarray | None) -> None:
+        if thumbnail is None:
+            assert picture is not None
+            thumbnail = shrink(picture, thumbnail_side(self._model.preprocessing.size))
+        self._thumbnails[self.length] = thumbnail
+
     def _cut(self, is_last: bool) -> None:
         self._keep(self._picker.settle())
         for window in self._cutter.cut(self.length, is_last):
             if window.cuts_signing and self._model.join == 1:
                 raise self._long_signing(window)
+            if self._sees_thumbnails:
+                thumbnails = [self._thumbnails[position] for position in range(window.start, window.stop)]
+                window = window._replace(thumbnails=np.array(thumbnails))
             self._unread.append(window)
+        earliest = self._cutter.earliest_start()
+        self._thumbnails = {position: each for position, each in self._thumbnails.items() if position >= earliest}
 
     def _read(self, window: Window) -> None:
-        picked = Picked(self._extraction.collect(window.features), window.positions, window.stop - window.start)
+        features = self._extraction.collect(window.features)
+        picked = Picked(features, window.positions, window.stop - window.start, window.thumbnails)
         for method, glosses in self._glosses.items():
             reading = self._compiled.read(picked, method)
             found = self._time(self._labels(reading), reading, window)

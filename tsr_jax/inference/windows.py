@@ -4,6 +4,8 @@ import bisect
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from tsr_jax.inference.extraction import PendingFeature
 from tsr_jax.inference.rest import MoveFinder
 from tsr_jax.video.pickers import Kept
@@ -20,6 +22,7 @@ class Window(NamedTuple):
     features: list[PendingFeature]  # of the kept frames
     positions: list[int]  # of those frames, from `start`
     cuts_signing: bool = False  # whether it stops amid signing, so that the next window overlaps it
+    thumbnails: np.ndarray | None = None  # (stop - start, side, side, 3)
 
 
 class Cutter(Protocol):
@@ -32,6 +35,9 @@ class Cutter(Protocol):
 
     def cut(self, length: int, is_last: bool) -> Iterator[Window]:
         """The further windows that the clip's first `length` frames settle."""
+
+    def earliest_start(self) -> int:
+        """No later window starts before this frame."""
 
 
 class WholeClip:
@@ -50,6 +56,9 @@ class WholeClip:
 
     def cut(self, length: int, is_last: bool) -> Iterator[Window]:
         yield Window(0, length, self._features, self._positions)
+
+    def earliest_start(self) -> int:
+        return 0
 
 
 class AtRests:
@@ -98,6 +107,9 @@ class AtRests:
         unused = self._index(self._start)
         del self._positions[:unused]
         del self._features[:unused]
+
+    def earliest_start(self) -> int:
+        return min(self._positions[0], max(self._start, 0))
 
     def _follow_move(self, before: int, after: int) -> Iterator[Window]:
         """The signer moved between these two frames."""

@@ -13,7 +13,7 @@ from tsr_jax.data.store import Store
 from tsr_jax.digest import digest_of
 from tsr_jax.files import read_json, write_atomically, write_json
 from tsr_jax.hosts import gather, on_leader
-from tsr_jax.inference.feeds import store_feeds
+from tsr_jax.inference.feeds import Needs, store_feeds
 from tsr_jax.inference.recognizer import Recognizer
 from tsr_jax.inference.transcript import Gloss
 from tsr_jax.inference.transcription import ClipInfo, LongSigning, Transcription
@@ -44,7 +44,7 @@ def recognise(
     indices = corpus.indices(split)
     mine = indices[jax.process_index() :: jax.process_count()]
     clips = [ClipInfo(corpus.clips[index].id) for index in mine]
-    feeds = store_feeds(store, mine, methods[0].picker())
+    feeds = store_feeds(store, mine, Needs(methods))
     results = recognizer.transcribe(clips, feeds, methods, whole=reads_whole(corpus))
     bar = progress_bar(results, f"Scoring {split} at factor {methods[0].factor}", "clip", total=len(mine))
     found_here = {}

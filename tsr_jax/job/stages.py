@@ -2,17 +2,18 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 import optax
 from ml_collections import ConfigDict
 
 from tsr_jax.corpora.clips import Corpus
 from tsr_jax.data.batches import Batches, Share
-from tsr_jax.data.plan import Augmentation, BatchPlan
+from tsr_jax.data.plan import Augmentation, BatchPlan, ClipPlan
 from tsr_jax.data.store import Store
 from tsr_jax.inference.recognizer import Recognizer
 from tsr_jax.job.evaluation import recognise
@@ -103,7 +104,12 @@ class Stages:
             on_dev = method
 
         def initialise() -> Variables:
-            return init_upsampler(self._upsampler(method), width, jax.random.key(self.config.seed))
+            return init_upsampler(
+                self._upsampler(method),
+                width,
+                jax.random.key(self.config.seed),
+                method.thumbnail_side(model.preprocessing.size),
+            )
 
         def dev_wer(variables: Variables) -> float:
             return self._dev_wer(replace(model, upsamplers={key: TrainedUpsampler(settings.block, variables)}), on_dev)
@@ -155,7 +161,13 @@ class Stages:
         remedies = [*part.memory_remedies, "a bound on clips with --config.augment.max_frames", "or more devices"]
         return Stage(
             name=part.name,
-            objective=Objective(base_model, self._upsampler(method), config.loss.distillation, config.loss.per_label),
+            objective=Objective(
+                base_model,
+                self._upsampler(method),
+                config.loss.distillation,
+                config.loss.per_label,
+                method.kind.feature_weight,
+            ),
             optimiser=_optimiser(part.settings, batches.plan.steps_per_epoch, shares),
             initialise=part.initialise,
             shapes=part.shapes,
@@ -191,8 +203,12 @@ class Stages:
             join=settings.get("join", 1),
             epoch_frames=settings.epoch_frames,
         )
+
+        def read_thumbnails(clip: ClipPlan, frames: list[int]) -> Iterable[np.ndarray]:
+            return self.store.thumbnails(indices[clip.clip], frames, clip)
+
         return Batches(
-            read=lambda clip, frames: self.store.augmented(indices[clip.clip], frames, clip),
+            read=lambda clip, frames: self.store.pictures(indices[clip.clip], frames, clip),
             side=model.preprocessing.size,
             labels=[[classes[gloss] for gloss in self.corpus.clips[index].glosses] for index in indices],
             plan=plan,
@@ -200,6 +216,8 @@ class Stages:
             with_dense=settings.get("loss") == "l2",
             share=share,
             steps=temporal_class(model.architecture.base, self.code).steps,
+            read_thumbnails=read_thumbnails if method.kind.sees_thumbnails else None,
+            with_targets=method.kind.feature_weight > 0,
         )
 
 

@@ -90,8 +90,10 @@ def feature_width(base_model: BaseModel, frame_size: int) -> int:
     return features.shape[-1]
 
 
-@jax.jit(static_argnums=(0, 1))
-def init_upsampler(upsampler: Upsampler, width: int, key: Array) -> Variables:
+@jax.jit(static_argnums=(0, 1, 3))
+def init_upsampler(upsampler: Upsampler, width: int, key: Array, thumbnail_side: int | None = None) -> Variables:
     one = jnp.ones(1, jnp.int32)
     sparse = Sparse(jnp.zeros((1, 1, width)), positions=one[None], lengths=one, dense_lengths=one)
+    if thumbnail_side:
+        sparse = sparse._replace(thumbnails=jnp.zeros((1, upsampler.factor, thumbnail_side, thumbnail_side, 3)))
     return {"batch_stats": {}, **upsampler.init(key, sparse, train=False)}

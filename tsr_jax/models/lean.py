@@ -24,9 +24,15 @@ class Lean(Upsampler):
         place = [2 * phase - 1, jnp.log(gap), jnp.log1p(gap * jnp.minimum(phase, 1 - phase))]
         x = Dense(hidden, name="enter")(jnp.concatenate([rough, after - before], axis=-1))
         x += Dense(hidden, name="place")(jnp.concatenate(place, axis=-1))
+        x = self.add_guidance(x, sparse, train)
         for index, dilation in enumerate(DILATIONS):
             y = nn.LayerNorm(NORM_EPSILON, dtype=x.dtype, name=f"norm{index}")(x)
             y = DepthwiseConv3(dilation, name=f"conv{index}")(zero_padding(y, sparse.dense_lengths))
             x += Dense(hidden, name=f"mix{index}")(nn.relu(y))
         correction = nn.Dense(width, dtype=x.dtype, kernel_init=nn.initializers.zeros, name="leave")(nn.relu(x))
         return zero_padding(nn.relu(rough + correction), sparse.dense_lengths)
+
+    @nn.nowrap
+    def add_guidance(self, x: Array, sparse: Sparse, train: bool) -> Array:
+        """Adds to the (clips, steps, hidden) state whatever is known of the skipped frames. Here that is nothing."""
+        return x

@@ -16,6 +16,7 @@ class Sparse(NamedTuple):
     positions: Array  # (clips, kept), each frame's place in its clip, ascending
     lengths: Array  # (clips,), frames kept
     dense_lengths: Array  # (clips,), steps to rebuild
+    thumbnails: Array | None = None  # (clips, kept * factor, side, side, 3) uint8, of every frame
 
 
 class Upsampler(nn.Module):

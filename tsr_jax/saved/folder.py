@@ -21,7 +21,8 @@ from tsr_jax.saved.tensors import read_safetensors
 from tsr_jax.video.framing import Box, Framing
 from tsr_jax.video.preprocess import Preprocessing
 
-FORMAT = 2
+# Format 3 is laid out as format 2. The releases before it would take a method that they lack for `nearest`.
+FORMAT = 3
 
 
 def _flatten(variables: Variables) -> dict[str, np.ndarray]:

@@ -28,7 +28,10 @@ class Cost(NamedTuple):
 def _shapes(model: SavedModel, code: Mapping[str, Any], method: Method, block: str) -> tuple[Variables, Variables]:
     base_model = create_base_model(model.architecture, model.classes, code)
     size = model.preprocessing.size
-    create = functools.partial(init_upsampler, method.upsampler(block), feature_width(base_model, size))
+    width = feature_width(base_model, size)
+    create = functools.partial(
+        init_upsampler, method.upsampler(block), width, thumbnail_side=method.thumbnail_side(size)
+    )
     return base_model_shapes(base_model, size), jax.eval_shape(create, jax.random.key(0))
 
 
@@ -43,6 +46,8 @@ def count_cost(model: SavedModel, code: Mapping[str, Any], method: Method, frame
     pack = Pack(_array(kept, side, side, 3, dtype=np.uint8), _array(kept, dtype=bool))
     lengths = _array(1, dtype=np.int32)
     sparse = Sparse(_array(1, kept, width), _array(1, kept, dtype=np.int32), lengths, lengths)
+    if small := method.thumbnail_side(side):
+        sparse = sparse._replace(thumbnails=_array(1, kept * method.factor, small, small, 3, dtype=np.uint8))
     rebuilt = _array(1, method.dense_length(frames), width)
     work = {
         "extractor": _count_work(base_model, base, [pack], method="extract"),

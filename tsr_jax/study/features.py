@@ -41,7 +41,7 @@ def look_at_features(outcome: Outcome, factor: int) -> Features:
 
     shown = pictures(sample[0])
     rebuilt = {}
-    for method in methods_at(factor):
+    for method in filter(outcome.recognizer.model.can_run, methods_at(factor)):
         padded = compiled.rebuild(compiled.pick(shown, method), method).features
         rebuilt[method.name] = np.asarray(padded, np.float32)[0, : len(shown)]
     return Features(corpus.clips[sample[0]].id, factor, true[0], rebuilt, _correlation_by_lag(true))

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from ml_collections import ConfigDict
 
-from tsr_jax.inference.feeds import video_feed
+from tsr_jax.inference.feeds import Needs, video_feed
 from tsr_jax.inference.recognizer import Recognizer
 from tsr_jax.methods import DENSE, PLAINEST_METHOD, Method, learned_names
 from tsr_jax.models.catalog import Architecture
@@ -17,6 +17,8 @@ from tsr_jax.progress import progress_bar
 from tsr_jax.saved.model import SavedModel
 from tsr_jax.study.cost import count_cost, median_seconds, with_stand_in_weights
 from tsr_jax.video.encoding import encode_video
+from tsr_jax.video.frames import read_frames
+from tsr_jax.video.pickers import Kept
 from tsr_jax.video.preprocess import Preprocessing
 from tsr_jax.video.source import Source
 
@@ -60,18 +62,20 @@ def _invented_video(frames: int, fps: float) -> bytes:
 
 
 def _time_parts(recognizer: Recognizer, source: Source, method: Method) -> dict[str, float]:
-    """The steps of a `Transcription`, one at a time. `reading` is decoding, and choosing and resizing frames."""
+    """The steps of a `Transcription`, one at a time. `reading` is decoding, picking, resizing and thumbnails."""
     compiled = recognizer.compiled
 
-    def read_video() -> list[Any]:
-        return list(video_feed(source, recognizer.model.preprocessing, method.picker()))
+    preprocessing = recognizer.model.preprocessing
 
-    frames = read_video()
-    kept = [frame.picture for frame in method.picker().pick(frames)]
-    picked = compiled.pick(frames, method)
+    def read_video() -> list[Kept]:
+        pictures: list[Any] = [frame.picture for frame in video_feed(source, preprocessing, Needs([method]))]
+        return method.picker().pick(pictures)
+
+    kept = [frame.picture for frame in read_video()]
+    picked = compiled.pick([preprocessing.crop(frame()) for frame in read_frames(source, preprocessing)], method)
     rebuilt = compiled.rebuild(picked, method)
     return {
-        "reading": median_seconds(lambda: method.picker().pick(read_video())),
+        "reading": median_seconds(read_video),
         "extractor": median_seconds(lambda: compiled.extraction().extract(kept)),
         "upsampler": median_seconds(lambda: compiled.rebuild(picked, method)),
         "temporal": median_seconds(lambda: compiled.read_rebuilt(rebuilt)),

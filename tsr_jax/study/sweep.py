@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
-from tsr_jax.errors import InputError
+from tsr_jax.errors import InputError, name_some
 from tsr_jax.hosts import on_leader
 from tsr_jax.job.results import Row, write_results
 from tsr_jax.job.run import Outcome, run
@@ -33,6 +33,7 @@ class Study:
     ablations: bool = False
     rivals: Sequence[int] = ()  # the factors to match
     budget: float = 1.0  # the points of WER that a recommendation may lose
+    methods: Sequence[str] = ()  # the learned ones to train; all of them if empty
 
 
 class Variant(NamedTuple):
@@ -93,7 +94,12 @@ def run_study(request: Request, path: Path, study: Study) -> tuple[list[Row], st
         raise InputError("A study needs stage2.epochs above 0, and its rivals need stage1.epochs above 0")
     if request.config.factor not in study.factors:
         request = request.changed({"factor": study.factors[0]})
-    methods = [Method(name, factor) for factor in study.factors for name in learned_names()]
+    names = study.methods or learned_names()
+    if unknown := [name for name in names if name not in learned_names()]:
+        raise InputError(f"--methods has {name_some(unknown)}; choose from {', '.join(learned_names())}")
+    if request.config.stage2.method not in names:
+        request = request.changed({"stage2.method": names[0]})
+    methods = [Method(name, factor) for factor in study.factors for name in names]
     main = run(request, path, methods)
     rows = _costed(main)
     features = on_leader(look_at_features, main, request.config.factor)

@@ -13,9 +13,9 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from tsr_jax.ctc.loss import recognition_loss
-from tsr_jax.data.batches import Batch
+from tsr_jax.data.batches import Batch, Targets
 from tsr_jax.models.base_model import BaseModel, Variables
-from tsr_jax.models.layers import zero_padding
+from tsr_jax.models.layers import take_steps, zero_padding
 from tsr_jax.models.upsamplers import Nearest, Sparse, Upsampler
 from tsr_jax.runtime import COMPILER_OPTIONS
 from tsr_jax.training.mesh import spread
@@ -38,6 +38,7 @@ class Objective:
     upsampler: Upsampler = EVERY_FRAME
     distillation: float = 0.0  # the weight of SeqKD
     per_label: bool = False  # divide each clip's CTC loss by its number of glosses
+    feature_weight: float = 0.0  # of the error at the batch's `targets`
 
     def __call__(
         self, variables: Variables, frozen: Variables | None, batch: Batch, key: Array, mesh: Mesh | None = None
@@ -59,6 +60,8 @@ class Objective:
         dense_lengths = jnp.asarray(batch.dense_lengths)
         by_clip = spread(features[batch.slots], mesh, by_row=True)
         sparse = Sparse(by_clip, jnp.asarray(batch.positions), jnp.asarray(batch.lengths), dense_lengths)
+        if batch.thumbnails is not None:
+            sparse = sparse._replace(thumbnails=spread(jnp.asarray(batch.thumbnails), mesh, by_row=True))
         rebuilt = upsampler(sparse, train=True)
         if batch.dense is None:
             loss, left_out = recognition_loss(
@@ -73,8 +76,20 @@ class Objective:
             error = zero_padding(rebuilt.astype(jnp.float32) - features[slots], lengths)
             loss = jnp.square(error).sum() / (lengths.sum() * error.shape[-1])
             left_out = jnp.zeros(len(lengths), bool)
+        if batch.targets is not None:
+            loss += self.feature_weight * _relative_error(rebuilt, features, batch.targets, dense_lengths)
         trained: nn.Module = base_model if stage_one else upsampler
         return loss, (left_out, flax.core.unfreeze(dict(trained.variables.get("batch_stats", {}))))
+
+
+def _relative_error(rebuilt: Array, features: Array, targets: Targets, dense_lengths: Array) -> Array:
+    """The squared error of (clips, steps, c) rebuilt features at the targets, over the true features' own square."""
+    lengths = jnp.asarray(targets.lengths)
+    true = zero_padding(features[targets.slots].astype(jnp.float32), lengths)
+    estimate = take_steps(rebuilt, jnp.asarray(targets.positions), dense_lengths).astype(jnp.float32)
+    error = zero_padding(estimate, lengths) - true
+    # A batch may have no targets at all.
+    return jnp.square(error).sum() / jnp.maximum(jnp.square(true).sum(), 1e-6)
 
 
 def create_train_step(objective: Objective, optimiser: optax.GradientTransformation, mesh: Mesh | None = None) -> Any:

@@ -1,4 +1,4 @@
-"""How much a picture changes, measured on thumbnails, which average away a camera's noise."""
+"""How much a picture changes, measured on a coarse grid, which averages away a camera's noise."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -6,20 +6,22 @@ from collections.abc import Iterable, Sequence
 import cv2
 import numpy as np
 
+from tsr_jax.video.thumbnails import shrink
+
 SIDE = 24
 # The signer moves if, over this long, some cell changes by enough grey levels. On camera, rest gives 2 to 8.
 MOVE_SECONDS = 0.1
 MOVE_LEVELS = 16
 
 
-def thumbnail(picture: np.ndarray) -> np.ndarray:
+def motion_grid(picture: np.ndarray) -> np.ndarray:
     """(H, W, 3) uint8 to (SIDE, SIDE, 3)."""
-    return cv2.resize(picture, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+    return shrink(picture, SIDE)
 
 
-def motion_of(thumbnails: Sequence[np.ndarray]) -> np.ndarray:
+def motion_of(grids: Sequence[np.ndarray]) -> np.ndarray:
     """(T,) whole numbers: each frame's mean change from the one before, in hundredths of a grey level."""
-    stack = np.array(thumbnails, np.int16)
+    stack = np.array(grids, np.int16)
     return np.rint(100 * np.abs(np.diff(stack, axis=0, prepend=stack[:1])).mean(axis=(1, 2, 3))).astype(int)
 
 
@@ -34,6 +36,6 @@ def move_levels(clips: Iterable[Iterable[np.ndarray]]) -> float:
     """
     changes: list[float] = []
     for pictures in clips:
-        changes += itertools.starmap(largest_change, itertools.pairwise(map(thumbnail, pictures)))
+        changes += itertools.starmap(largest_change, itertools.pairwise(map(motion_grid, pictures)))
     brisk_move = float(np.quantile(changes or [0], 0.9))
     return min(MOVE_LEVELS, round(brisk_move / 3, 1))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tsr_jax.rounding import divide_up
-from tsr_jax.video.motion import motion_of, thumbnail
+from tsr_jax.video.motion import motion_grid, motion_of
 
 
 class Kept(NamedTuple):
@@ -75,7 +75,7 @@ class MotionPicker(Picker):
     def settle(self) -> list[Kept]:
         held = self._held
         self._held = []
-        motion = motion_of([thumbnail(frame.picture) for frame in held])
+        motion = motion_of([motion_grid(frame.picture) for frame in held])
         return [held[index] for index in follow_motion(motion, self.factor)]
 
     def draw(self, motion: np.ndarray, sampling: str, rng: np.random.Generator) -> np.ndarray:

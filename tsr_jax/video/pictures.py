@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,9 +32,10 @@ class Picture(NamedTuple):
         return width * self.pixel_aspect / height
 
 
-# Calling it gives the picture, so a frame that is skipped is never converted.
-LazyPicture = Callable[[], Picture]
-Uncut = Callable[[Crop | None], Picture]  # the same, once it is given a crop
+# Calling it gives the picture, so a frame that is skipped is never converted. It takes the least that the picture's
+# shorter side may be scaled down to, or None for its own size.
+LazyPicture = Callable[[int | None], Picture]
+Uncut = Callable[[Crop | None, int | None], Picture]  # the same, once it is given a crop
 Timed = Iterator[tuple[float, Uncut]]  # each frame with the time at which it ends
 
 
@@ -121,26 +122,50 @@ def _resample(frames: Timed, fps: float) -> Iterator[Uncut]:
 
 
 def _folder_frames(source: Source, fps: float) -> Timed:
-    def picture(path: str, crop: Crop | None) -> Picture:
+    def picture(path: str, crop: Crop | None, _: int | None) -> Picture:
         return Picture(_cut(Path(path), read_image(path), crop), 1.0)
 
     for number, path in enumerate(list_frames(source), start=1):
         yield number / (source.folder_fps or fps), functools.partial(picture, path)
 
 
+class _Converter:
+    """Turns one video's decoded frames into pictures, also after its file has closed."""
+
+    def __init__(self, path: Path, stored_aspect: float):
+        self._path = path
+        self._stored_aspect = stored_aspect
+        # One for each size, as setting one up takes longer than using it.
+        self._reformatters: dict[tuple[int, int], VideoReformatter] = defaultdict(VideoReformatter)
+
+    def picture(self, frame: av.VideoFrame, crop: Crop | None, least_side: int | None) -> Picture:
+        orientation = orientation_of(frame)
+        shorter_side = min(crop[2:] if crop else (frame.width, frame.height))
+        scale = min(least_side / shorter_side, 1) if least_side else 1
+        pixels = orientation.apply(self._rgb(frame, scale))
+        if crop and scale < 1:
+            left, top, width, height = crop
+            pixels = pixels[round(top * scale) : round((top + height) * scale)]
+            pixels = pixels[:, round(left * scale) : round((left + width) * scale)]
+        else:
+            pixels = _cut(self._path, pixels, crop)
+        return Picture(pixels, orientation.pixel_aspect(self._stored_aspect))
+
+    def _rgb(self, frame: av.VideoFrame, scale: float) -> np.ndarray:
+        """Scaling the decoder's own planes spares converting all of their pixels."""
+        size = (round(frame.width * scale), round(frame.height * scale))
+        reformat = self._reformatters[size].reformat
+        if scale == 1:
+            return reformat(frame, format="rgb24").to_ndarray()
+        # For so small a picture, more threads cost more than they save.
+        return reformat(frame, *size, "rgb24", interpolation="AREA", threads=1).to_ndarray()
+
+
 def _video_frames(source: Source) -> Timed:
     with open_video(source.path) as (container, stream):
         period = 1 / nominal_rate(stream)
-        # Read now, as a picture may be asked for after the file has closed.
-        stored_aspect = float(stream.sample_aspect_ratio or 1)
-        reformatter = VideoReformatter()
+        converter = _Converter(source.path, float(stream.sample_aspect_ratio or 1))
         stream.codec_context.thread_type = "AUTO"
-
-        def picture(frame: av.VideoFrame, crop: Crop | None) -> Picture:
-            orientation = orientation_of(frame)
-            pixels = orientation.apply(reformatter.reformat(frame, format="rgb24").to_ndarray())
-            return Picture(_cut(source.path, pixels, crop), orientation.pixel_aspect(stored_aspect))
-
         shown = None
         time = -period
         for stamp, frame in Packets(source.path, container, stream).frames():
@@ -149,7 +174,7 @@ def _video_frames(source: Source) -> Timed:
             time = time + period if stamp is None else stamp
             if shown is not None:
                 yield time, shown
-            shown = functools.partial(picture, frame)
+            shown = functools.partial(converter.picture, frame)
         if shown is None:
             raise InputError(f"{source.path}: holds no frame that can be decoded")
         yield time + period, shown

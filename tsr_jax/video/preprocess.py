@@ -1,11 +1,12 @@
 """From a picture of any size to the square that a model sees. Training and prediction share this."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import cv2
 import numpy as np
 
 from tsr_jax.video.framing import Framing
+from tsr_jax.video.thumbnails import thumbnail_side
 
 INTERPOLATIONS = {"area": cv2.INTER_AREA, "bilinear": cv2.INTER_LINEAR, "lanczos": cv2.INTER_LANCZOS4}
 
@@ -40,7 +41,12 @@ class Preprocessing:
         square[top : top + height, left : left + width] = resized
         return square
 
-    def crop(self, square: np.ndarray, corner: tuple[int, int] | None = None) -> np.ndarray:
-        """The (size, size, 3) part of a stored square from `corner`, as (top, left), or else its centre."""
-        top, left = corner or (self.margin // 2, self.margin // 2)
-        return square[top : top + self.size, left : left + self.size]
+    def crop(self, square: np.ndarray) -> np.ndarray:
+        """The (size, size, 3) centre of a stored square."""
+        centre = slice(self.margin // 2, self.margin // 2 + self.size)
+        return square[centre, centre]
+
+    def for_thumbnails(self) -> "Preprocessing":
+        """The same framing at twice a thumbnail's side, where rounding a border to whole pixels hardly shows in one."""
+        size = min(2 * thumbnail_side(self.size), self.size)
+        return replace(self, size=size, margin=round(self.margin * size / self.size), interpolation="area")

@@ -58,9 +58,9 @@ def moving_boxes(sources: Sequence[Source], fps: float) -> dict[Source, Box | No
 
     def look(source: Source, index: int, picture: LazyPicture) -> None:
         if source not in movements:
-            movements[source] = _Movement(picture())
+            movements[source] = _Movement(picture(None))
         elif index % gap == 0:
-            movements[source].see(picture())
+            movements[source].see(picture(None))
 
     # A fault is reported by the pass that reads the frames, at the stretch that has it.
     with contextlib.suppress(InputError):
