@@ -65,7 +65,6 @@ def commands(folder: Path) -> None:
         ):
             cost = measure(folder, name, "--model=runs/demo", *flags)
             # The first round only fills the cache of compiled programs.
-            # The first run only fills the compilation cache.
             if run > 0:
                 print(f"{name}, {clips} clips: {cost}")
         print(f"score, {50 * clips} sentences: {measure(folder, 'score', '--ref=words.txt', '--hyp=words.txt')}")

@@ -27,7 +27,7 @@ from tsr_jax.video.frames import read_frames
 from tsr_jax.video.framing import WHOLE, Framing
 from tsr_jax.video.preprocess import Preprocessing
 from tsr_jax.video.source import Source
-from tsr_jax.video.thumbnails import thumbnail_side
+from tsr_jax.video.thumbnails import shrink, thumbnail_side
 
 pytestmark = pytest.mark.usefixtures("exact")
 
@@ -147,3 +147,13 @@ def test_guided_keeps_to_its_budgets():
     assert 5 * costs["guided"].parameters["upsampler"] <= costs["tsrnet"].parameters["upsampler"]
     for_thumbnails = costs["guided"].multiply_adds["upsampler"] - costs["lean"].multiply_adds["upsampler"]
     assert 0 < for_thumbnails / 200 <= 0.02 * costs["guided"].multiply_adds["extractor"] / 25
+
+
+@pytest.mark.parametrize("frame_side", [32, 40, 80, 224])
+def test_a_thumbnail_is_close_to_the_exact_average(frame_side):
+    side = thumbnail_side(frame_side)
+    picture = np.zeros((frame_side, frame_side, 3), np.uint8)
+    picture[frame_side // 5 : frame_side // 2, frame_side // 3 :] = 200
+    fine = picture.repeat(side, axis=0).repeat(side, axis=1)[..., 0]
+    exact = fine.reshape(side, frame_side, side, frame_side).mean(axis=(1, 3))
+    assert np.abs(shrink(picture, side)[..., 0] - exact).mean() < 1

@@ -127,6 +127,10 @@ def test_early_stages_in_chunks_give_the_features_of_each_frame_alone():
     alone = np.concatenate([_extract(base_model, variables, frame[None]) for frame in frames])
     frozen = freeze(base_model, variables, 120)
     np.testing.assert_allclose(_extract(base_model, frozen, frames), alone, atol=1e-4 * alone.max())
+    # With four real frames the third chunk is skipped, which shows in its row alone.
+    with_filler = _extract(base_model, frozen, frames, 4)
+    np.testing.assert_allclose(with_filler[:4], alone[:4], atol=1e-4 * alone.max())
+    assert np.abs(with_filler[6] - alone[6]).max() > 0.1 * alone.max()
     # Calibration sees every layer at this size too.
     assert len(observe(base_model, variables, frames)) == 15
     assert alone.std(axis=0).max() > 1e-3 * alone.max()

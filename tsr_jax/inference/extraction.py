@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -17,12 +18,14 @@ from tsr_jax.runtime import COMPILER_OPTIONS
 
 
 @functools.partial(jax.jit, static_argnums=0, compiler_options=COMPILER_OPTIONS)
-def _extract(base_model: BaseModel, variables: Variables, frames: Array) -> Any:
-    return base_model.apply(variables, [Pack(frames, np.ones(len(frames), bool))], train=False, method="extract")
+def _extract(base_model: BaseModel, variables: Variables, frames: Array, real: int | None = None) -> Any:
+    """The (frames, c) features. If only the first few frames are `real`, the others' rows mean nothing."""
+    mask = jnp.arange(len(frames)) < (len(frames) if real is None else real)
+    return base_model.apply(variables, [Pack(frames, mask)], train=False, method="extract")
 
 
 def chunk_size(frame: np.ndarray) -> int:
-    """Small on a CPU, where filler costs as much as real frames, and a short clip should give each core a chunk."""
+    """Small on a CPU, where filler is not free, and a short clip should give each core a chunk."""
     if jax.default_backend() != "cpu":
         return 32
     height, width, _ = frame.shape
@@ -83,7 +86,7 @@ class Extraction:
     def flush(self) -> None:
         """Starts on the frames that it holds, however few."""
         if self._frames:
-            self._running.append((self._filling, self._start(as_chunk(self._frames))))
+            self._running.append((self._filling, self._start(self._frames)))
             self._filling = _Chunk()
             self._frames = []
 
@@ -99,12 +102,13 @@ class Extraction:
         """The (frames, c) features of (H, W, 3) frames."""
         return self.collect([self.add(frame) for frame in frames])
 
-    def _start(self, frames: np.ndarray) -> Callable[[], np.ndarray]:
+    def _start(self, frames: list[np.ndarray]) -> Callable[[], np.ndarray]:
         """Starts on one chunk, and gives a function that waits for its features."""
+        extract = functools.partial(self._extract, as_chunk(frames), len(frames))
         if not self._is_on_cpu:
-            return functools.partial(np.asarray, self._extract(frames))
+            return functools.partial(np.asarray, extract())
         # XLA would share each small operation among the cores, which gains far less than a chunk for each core.
-        return _cores().submit(lambda: np.asarray(self._extract(frames))).result
+        return _cores().submit(lambda: np.asarray(extract())).result
 
     def _receive_oldest(self) -> None:
         chunk, wait = self._running.popleft()

@@ -92,23 +92,31 @@ class ResNet(nn.Module):
     def _run_early(self, images: Array, mask: Array, stages: int) -> Array:
         """The stem and the first stages, with BN's running statistics.
 
-        Their maps are large and their kernels small, so on a CPU a few frames at a time go through all of them.
+        Their maps are large and their kernels small, so on a CPU a few frames at a time go through all of them, and
+        those that are only filler are skipped.
         """
 
-        def run(resnet: ResNet, _: None, chunk: tuple[Array, ...]) -> tuple[None, Array]:
+        def run(resnet: ResNet, images: Array, mask: Array) -> Array:
+            return resnet._stages(_stem(resnet, images, mask, False), mask, False, range(stages))
+
+        def skip(_: ResNet, images: Array, mask: Array) -> Array:
+            features = STEM_FEATURES * 2 ** (stages - 1)
+            return jnp.zeros((len(mask), map_side(height, features), map_side(width, features), features), images.dtype)
+
+        def run_chunk(resnet: ResNet, _: None, chunk: tuple[Array, ...]) -> tuple[None, Array]:
             images, mask = chunk
-            return None, resnet._stages(_stem(resnet, images, mask, False), mask, False, range(stages))
+            return None, nn.cond(mask.any(), run, skip, resnet, images, mask)
 
         frames, height, width, _ = images.shape
         size = max(CACHED_PIXELS // (height * width), 1)
         if jax.default_backend() != "cpu" or frames <= size:
-            return run(self, None, (images, mask))[1]
+            return run(self, images, mask)
         count = math.ceil(frames / size)
         size = math.ceil(frames / count)
         chunks = tuple(
             pad_axis(x, 0, 0, count * size - frames).reshape(count, size, *x.shape[1:]) for x in (images, mask)
         )
-        _, maps = nn.scan(run, variable_broadcast=True, check_constancy_invariants=False)(self, None, chunks)
+        _, maps = nn.scan(run_chunk, variable_broadcast=True, check_constancy_invariants=False)(self, None, chunks)
         return jax.lax.collapse(maps, 0, 2)[:frames]
 
 

@@ -13,4 +13,7 @@ def thumbnail_side(frame_side: int) -> int:
 
 def shrink(picture: np.ndarray, side: int) -> np.ndarray:
     """(H, W, 3) to (side, side, 3), by averaging."""
+    if 2 * side < len(picture) <= 4 * side:
+        # Averaging is fast only when it halves. Down to a half, interpolating also leaves no pixel out.
+        picture = cv2.resize(picture, (2 * side, 2 * side), interpolation=cv2.INTER_LINEAR)
     return cv2.resize(picture, (side, side), interpolation=cv2.INTER_AREA)
