@@ -1,6 +1,7 @@
-"""The rows that have no peer: beam search, the loader, an epoch, and memory."""
+"""The rows that have no peer: beam search, the loader, an epoch of each stage, and memory."""
 
 import functools
+import tempfile
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -11,20 +12,25 @@ import jax
 
 from benchmarks.invented import pictures, write_small_phoenix
 from benchmarks.machine import ON_CPU
-from benchmarks.pairing import PAPER, OurTrainer, Pair, phoenix_lengths
+from benchmarks.models import NAMES
+from benchmarks.pairing import GUIDED, PAPER, OurTrainer, Pair, phoenix_lengths
 from benchmarks.race import Row, race, seconds
+from tsr_jax.corpora.clips import Corpus
 from tsr_jax.corpora.releases.phoenix import read_phoenix2014
 from tsr_jax.corpora.survey import survey
 from tsr_jax.ctc.decode import beam_search
 from tsr_jax.data.batches import Batches
 from tsr_jax.data.plan import Augmentation, BatchPlan
-from tsr_jax.data.store import prepare_store
+from tsr_jax.data.store import Store, prepare_store
 from tsr_jax.defaults import CAMERA_AUGMENTATION
+from tsr_jax.job.stages import Stages
+from tsr_jax.methods import Method
 from tsr_jax.models.base_model import base_model_shapes, init_upsampler
 from tsr_jax.models.catalog import create_base_model
 from tsr_jax.models.tsrnet import TSRNet
 from tsr_jax.parallel import in_order, thread_count
-from tsr_jax.training.loop import STEPS_IN_FLIGHT
+from tsr_jax.settings.request import load_request
+from tsr_jax.training.loop import STEPS_IN_FLIGHT, train
 from tsr_jax.training.memory import keeping_freed_memory, step_bytes
 from tsr_jax.training.state import create_optimiser, create_state
 from tsr_jax.training.steps import EVERY_FRAME, Objective, create_train_step
@@ -42,13 +48,19 @@ def _epoch_plan(augmentation: Augmentation, margin: int) -> BatchPlan:
     return BatchPlan(phoenix_lengths(), seed=(0,), batch_size=2, augmentation=augmentation, margin=margin, shapes=12)
 
 
+def _stored(pair: Pair, folder: Path, clips: int, frames: int) -> tuple[Corpus, Store]:
+    """An invented corpus with this many training clips, of this many frames each."""
+    sizes = {"train": clips, "dev": 1, "test": 1}
+    corpus = read_phoenix2014(write_small_phoenix(folder, read_phoenix2014, sizes, frames))
+    preprocessing = Preprocessing(pair.spec.side, pair.spec.side // 7, "squash", "bilinear", 25)
+    return corpus, prepare_store(corpus.clips, survey(corpus, folder, 60, 0), preprocessing, folder, 0)
+
+
 def _stored_batches(pair: Pair, folder: Path) -> Batches:
     """A PHOENIX-sized epoch, whose clips are the starts of a few stored ones."""
-    corpus = read_phoenix2014(write_small_phoenix(folder, read_phoenix2014, {"train": 8, "dev": 1, "test": 1}, 299))
-    preprocessing = Preprocessing(pair.spec.side, pair.spec.side // 7, "squash", "bilinear", 25)
-    store = prepare_store(corpus.clips, survey(corpus, folder, 60, 0), preprocessing, folder, 0)
+    _, store = _stored(pair, folder, clips=8, frames=299)
     batches = pair.batches(1, phoenix_lengths(), 2)
-    plan = _epoch_plan(PAPER, preprocessing.margin)
+    plan = _epoch_plan(PAPER, store.preprocessing.margin)
     return replace(batches, plan=plan, read=lambda clip, frames: store.pictures(clip.clip % 10, frames, clip))
 
 
@@ -92,6 +104,25 @@ def epoch(pair: Pair, steps: int, folder: Path) -> Iterator[Row]:
     about = f"from {steps} steps, with {thread_count(0)} loader threads"
     yield "A PHOENIX-sized epoch of VAC stage one", f"{total / steps * plan.steps_per_epoch:.0f} s, {about}"
     yield "The device waits for the loader", f"{waited / total:.1%} of those steps"
+
+
+def stage_two_methods(pair: Pair, clips: int, folder: Path) -> Iterator[Row]:
+    """One epoch of the job's own stage two for each method, from the store to the checkpoint, once it is compiled."""
+    corpus, store = _stored(pair, folder, clips, frames=140)
+    config = load_request("phoenix", {"model.base": pair.spec.base, "stage2.shapes": 2}).config
+    model = pair.model()
+    glosses = corpus.vocabulary()
+    model = replace(model, vocabulary=glosses + model.vocabulary[len(glosses) :], preprocessing=store.preprocessing)
+
+    def train_once(method: Method) -> None:
+        stage = Stages(config, corpus, store, {}).two(model, method.key, epochs=1)
+        with tempfile.TemporaryDirectory() as scratch:
+            train(replace(stage, dev_wer=None), Path(scratch, "checkpoints"), Path(scratch, "logs"))
+
+    methods = {f"TSRNet at factor {pair.method.factor}": pair.method, "`guided`": GUIDED}
+    times = race({name: functools.partial(train_once, method) for name, method in methods.items()})
+    listing = "; ".join(f"{name} {taken:.1f} s" for name, taken in times.items())
+    yield f"{NAMES[pair.spec.base]}, stage two, an epoch of {clips} clips of 140 frames", listing
 
 
 def memory(pair: Pair) -> Iterator[Row]:

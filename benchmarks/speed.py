@@ -88,6 +88,7 @@ def list_tasks(small: bool, folder: Path) -> dict[str, Callable[[], Iterator[Row
     steps = 300 if not ON_CPU else 10 if small else 3
     tasks = {"epoch": lambda: pipeline.epoch(pair("vac"), steps, folder / "epoch"), **tasks}
     tasks |= {"beam": lambda: pipeline.beam(pair("vac")), "memory": lambda: pipeline.memory(pair("mstnet"))}
+    tasks["methods"] = lambda: pipeline.stage_two_methods(pair("vac"), 4 if small else 48, folder / "methods")
     videos = [(200, 360)] if small else [(200, 360), (200, 1080), (2000, 360)]
     for base in specs:
         tasks[f"{base}-command"] = lambda base=base: commands.commands(pair(base), videos, folder)

@@ -88,7 +88,7 @@ def default_config(base: str = "vac") -> ConfigDict:
             "stage2": {
                 **_stage(30, (10, 20)),
                 "method": "tsrnet",
-                "max_factor": 12,
+                "max_factor": 16,
                 "sampling": "proportional",
                 "loss": "ctc",
                 "block": "depthwise",
