@@ -97,6 +97,10 @@ def name_of(method: Method) -> str:
     return method.name if method == DENSE else f"{method.name} {method.factor}"
 
 
+def folder_of(rival: str) -> str:
+    return rival.replace(" ", "-")
+
+
 def errors_on(clips: Sequence[Clip], outcome: Outcome) -> dict[Method, list[int]]:
     """For each method, the errors in each of these test clips."""
     rows = [row for row in outcome.rows if row["split"] == "test"]
@@ -115,7 +119,7 @@ def train_and_score(request: Request, experiment: Experiment, folder: Path) -> d
     for method, errors in errors_on(clips, outcome).items():
         scores[name_of(method)] = errors
     for name, rival in experiment.rivals.items():
-        outcome = run(request.changed(rival.overrides), folder / name.replace(" ", "-"))
+        outcome = run(request.changed(rival.overrides), folder / folder_of(name))
         scores[name] = errors_on(clips, outcome)[rival.method]
     return scores
 

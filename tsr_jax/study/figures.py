@@ -20,7 +20,7 @@ PALETTE = ("#999999", "#56B4E9", "#E69F00", "#009E73", "#D55E00", "#0072B2", "#C
 RIVALS = {"data.size": ("smaller frames", "s"), "stage1.factor": ("trained on one frame in n", "^")}
 
 
-def _colours() -> dict[str, str]:
+def method_colours() -> dict[str, str]:
     names = [name for name in METHODS if name != DENSE.name]
     return dict(zip(names, itertools.cycle(PALETTE)))
 
@@ -35,10 +35,10 @@ def _lines(
 ) -> dict[str, list[Row]]:
     """A line for each method, from the dense model on. Gives each line's rows."""
     main = sorted((row for row in rows if "variant" not in row), key=lambda row: row["factor"])
-    lines = {name: [row for row in main if row["method"] in (DENSE.name, name)] for name in _colours()}
+    lines = {name: [row for row in main if row["method"] in (DENSE.name, name)] for name in method_colours()}
     lines = {name: line for name, line in lines.items() if len(line) > 1}
     for name, line in lines.items():
-        axes.plot([*map(x, line)], [*map(y, line)], "o-", color=_colours()[name], label=name, markersize=4)
+        axes.plot([*map(x, line)], [*map(y, line)], "o-", color=method_colours()[name], label=name, markersize=4)
     axes.plot(x(main[0]), y(main[0]), "ko", label=DENSE.name)
     axes.grid(alpha=0.3)
     return lines
@@ -55,7 +55,9 @@ def _with_bands(axes: Any, rows: Sequence[Row], measure: str, of_loss: Callable[
     for name, line in _by_factor(axes, rows, f"{measure.upper()}, %", itemgetter(measure)).items():
         low = [of_loss(row["loss_interval"][0]) for row in line]
         high = [of_loss(row["loss_interval"][1]) for row in line]
-        axes.fill_between([row["factor"] for row in line], low, high, color=_colours()[name], alpha=0.1, linewidth=0)
+        axes.fill_between(
+            [row["factor"] for row in line], low, high, color=method_colours()[name], alpha=0.1, linewidth=0
+        )
 
 
 def wer_by_factor(rows: Sequence[Row]) -> Figure:
