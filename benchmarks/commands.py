@@ -13,9 +13,9 @@ from pathlib import Path
 import torch
 
 from benchmarks.invented import pictures
-from benchmarks.machine import ON_CPU
 from benchmarks.models import NAMES
 from benchmarks.pairing import AGAINST_TSRNET, FPS, Pair
+from benchmarks.peer.running import ON_CPU
 from benchmarks.race import OURS, PLAIN, TUNED, Row, compared, race
 from tsr_jax.inference.transcription import WINDOW_SENTENCES
 from tsr_jax.saved.folder import save_model

@@ -10,15 +10,26 @@ import jax
 import numpy as np
 import torch
 
-from benchmarks.machine import HAS_BFLOAT16, HAS_VNNI, ON_CPU
+from benchmarks.machine import CPU_HAS_BFLOAT16, HAS_VNNI
 from benchmarks.pairing import AGAINST_TSRNET, GUIDED, OurTrainer, Pair, pictures
-from benchmarks.peer.running import DEVICE, Extract, Trainer, Tuning, frozen, log_probs, onnx_model, onnx_runtime
+from benchmarks.peer.running import (
+    DEVICE,
+    ON_CPU,
+    Extract,
+    Trainer,
+    Tuning,
+    frozen,
+    log_probs,
+    onnx_model,
+    onnx_runtime,
+)
 from benchmarks.race import BFLOAT16, ONNX, OURS, PLAIN, TUNED, Row, compared, fastest, lazily, race
 from tsr_jax.data.batches import Batches
 from tsr_jax.inference.compiled import CompiledModel
 from tsr_jax.training.memory import keeping_freed_memory
 
 NAMES = {"vac": "VAC", "mstnet": "MSTNet", "light": "`laptop`"}
+HAS_BFLOAT16 = not ON_CPU or CPU_HAS_BFLOAT16
 OURS_INT8 = "tsr_jax, int8"
 ONNX_INT8 = "ONNX Runtime, int8"
 # The most that an output may differ from plain PyTorch's, as a share of how that varies over time.

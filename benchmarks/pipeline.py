@@ -11,9 +11,9 @@ from pathlib import Path
 import jax
 
 from benchmarks.invented import pictures, write_small_phoenix
-from benchmarks.machine import ON_CPU
 from benchmarks.models import NAMES
 from benchmarks.pairing import GUIDED, PAPER, OurTrainer, Pair, phoenix_lengths
+from benchmarks.peer.running import ON_CPU
 from benchmarks.race import Row, race, seconds
 from tsr_jax.corpora.clips import Corpus
 from tsr_jax.corpora.releases.phoenix import read_phoenix2014

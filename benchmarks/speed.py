@@ -24,9 +24,9 @@ import numpy as np
 import torch
 
 from benchmarks import models
-from benchmarks.machine import ON_CPU, describe_machine
+from benchmarks.machine import describe_machine
 from benchmarks.pairing import Pair, phoenix_lengths
-from benchmarks.peer.running import Spec
+from benchmarks.peer.running import ON_CPU, Spec
 from benchmarks.race import OURS, PEERS, Row, report_failure
 from tsr_jax.data.plan import Augmentation
 from tsr_jax.runtime import enable_compilation_cache
@@ -127,7 +127,7 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     # Past its limit, PyTorch would quietly run the compiled peer eagerly.
     torch._dynamo.config.recompile_limit = 64
-    machine = describe_machine()
+    machine = f"{describe_machine()}, PyTorch {torch.__version__.partition('+')[0]}"
     started = time.monotonic()
     print(machine)
     has_failed = False

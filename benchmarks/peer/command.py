@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import torch
 
-from benchmarks.peer.running import DEVICE, Spec, Tuning, frozen, log_probs
+from benchmarks.peer.running import DEVICE, ON_CPU, Spec, Tuning, frozen, log_probs
 from tsr_jax.ctc.decode import beam_search
 
 
@@ -24,9 +24,7 @@ def main(weights: str, video: str, form: str) -> None:
         kept = itertools.islice(container.decode(video=0), 0, None, spec.factor)
         squares = [cv2.resize(frame.to_ndarray(format="rgb24"), (spec.side + 32,) * 2) for frame in kept]
     # Compiling would cost more than it saves in one launch.
-    extract = (
-        frozen(modules[0].conv2d, Tuning(chunk=4 if DEVICE == "cpu" else 0)) if form == "tuned" else modules[0].conv2d
-    )
+    extract = frozen(modules[0].conv2d, Tuning(chunk=4 if ON_CPU else 0)) if form == "tuned" else modules[0].conv2d
     print(*beam_search(log_probs(*modules, extract, np.array(squares)[:, 16:-16, 16:-16], bfloat16=False), 10))
 
 

@@ -19,6 +19,7 @@ from benchmarks.peer.extractors import DEPTHS, MAX_POOLED, Extractor, ResNet, Sm
 from benchmarks.peer.tsrnet import TSRNet
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+ON_CPU = DEVICE == "cpu"
 # Adam turns rounding errors into whole steps. At the paper's rate, ten times this, PyTorch in float32 drifts 0.2%
 # from PyTorch in float64 within five steps.
 LEARNING_RATE = 1e-5
