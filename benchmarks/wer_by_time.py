@@ -60,12 +60,17 @@ def draw(runs: Sequence[Run], times: dict[str, float]) -> Figure:
         points = [point(name_of(Method(name, factor))) for factor in FACTORS]
         axes.plot(*zip(*points, strict=True), "o-", color=colour, label=name, markersize=4)
         for factor, place in zip(FACTORS, points, strict=True):
-            axes.annotate(str(factor), place, xytext=(4, 3), textcoords="offset points", color=colour)
+            # The two highest factors take about the same time, so their labels go on opposite sides.
+            offset = (-17, 3) if factor == max(FACTORS) else (5, 3)
+            axes.annotate(str(factor), place, xytext=offset, textcoords="offset points", color=colour)
     axes.plot(*point(DENSE.name), "ko", label="dense: every frame")
     for name, marker in zip(RIVALS, "s^", strict=True):
         axes.plot(*point(name), f"k{marker}", fillstyle="none", label=name)
-    axes.set(xlabel="Seconds to recognise a minute of video", ylabel="WER, %", xlim=0, ylim=0)
-    axes.grid(alpha=0.3)
+    axes.set(xlabel="Seconds to recognise a minute of video (log scale)", ylabel="WER, %", xscale="log")
+    axes.margins(0.08)
+    axes.xaxis.set_minor_formatter("{x:g}")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.grid(alpha=0.3, which="both")
     axes.legend(title="Points are labelled with their factor")
     return figure
 
