@@ -46,13 +46,10 @@ class Experiment(NamedTuple):
     by_signer: bool = False  # whether a fold holds out whole signers
 
 
-def rivals_with(side: int, margin: int) -> dict[str, Rival]:
-    return {
-        "smaller frames": Rival({"data.size": side, "data.margin": margin, "factor": 1}, DENSE),
-        "trained on one frame in 8": Rival({"stage1.factor": 8, "factor": 8, "stage2.epochs": 0}, Method("nearest", 8)),
-    }
-
-
+ISL_RIVALS = {
+    "smaller frames": Rival({"data.size": 28, "data.margin": 0, "factor": 1}, DENSE),
+    "trained on one frame in 8": Rival({"stage1.factor": 8, "factor": 8, "stage2.epochs": 0}, Method("nearest", 8)),
+}
 ISL_STAGE_TWO = {
     "stage2.epochs": 25,
     "stage2.optimiser": "adamw",
@@ -68,7 +65,7 @@ EXPERIMENTS = {
     "demo": Experiment("demo", {}, 1, ("guided", "tsrnet", "lean", "adaptive"), {}),
     "boston": Experiment("boston104", {}, 3, ("guided", "tsrnet"), {}),
     "isl": Experiment(
-        "laptop", {"data.dev_share": 0.0, **ISL_STAGE_TWO}, 3, ("guided", "tsrnet"), rivals_with(28, 0), by_signer=True
+        "laptop", {"data.dev_share": 0.0, **ISL_STAGE_TWO}, 3, ("guided", "tsrnet"), ISL_RIVALS, by_signer=True
     ),
 }
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.folds import EXPERIMENTS, FACTORS, SCORES, SEEDS, name_of
+from benchmarks.tables import markdown
 from tsr_jax.methods import DENSE, METHODS, Method
 from tsr_jax.scoring.metrics import Counts, bootstrap_interval
 
@@ -55,11 +56,6 @@ def by_seed(runs: Sequence[Run], system: str) -> str:
     seeds = sorted({run["seed"] for run in runs})
     rates = [wer([run for run in runs if run["seed"] == seed], system) for seed in seeds]
     return f"{wer(runs, system):.1f} ({', '.join(f'{rate:.1f}' for rate in rates)} by seed)"
-
-
-def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    first, *others = (f"| {' | '.join(row)} |" for row in (header, *rows))
-    return "\n".join([first, "|---" * len(header) + "|", *others])
 
 
 def method_table(runs: Sequence[Run]) -> str:

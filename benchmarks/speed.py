@@ -28,6 +28,7 @@ from benchmarks.machine import describe_machine
 from benchmarks.pairing import Pair, phoenix_lengths
 from benchmarks.peer.running import ON_CPU, Spec
 from benchmarks.race import OURS, PEERS, Row, report_failure
+from benchmarks.tables import markdown
 from tsr_jax.data.plan import Augmentation
 from tsr_jax.runtime import enable_compilation_cache
 from tsr_jax.settings.request import load_request
@@ -108,8 +109,7 @@ def write_page(machine: str, rows: list[Row]) -> None:
     text = heading + "\n"
     for header in HEADERS:
         if body := [row for row in merged.values() if len(row) == len(header)]:
-            lines = [f"| {' | '.join(row)} |" for row in (header, *body)]
-            text += "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]]) + "\n\n"
+            text += markdown(header, body) + "\n\n"
     PAGE.write_text(page.replace(section[0], text) if section else page.replace("## Method", text + "## Method"))
 
 
